@@ -1,0 +1,1 @@
+"""Detectors: scikit-learn outlier detectors over the stacked models, and the baselines."""

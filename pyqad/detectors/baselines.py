@@ -1,0 +1,118 @@
+"""One-class SVM and Isolation Forest from scikit-learn, behind the detector protocol."""
+
+import warnings
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator
+from sklearn.ensemble import IsolationForest
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.svm import OneClassSVM
+from sklearn.utils.validation import check_is_fitted
+
+from pyqad.detectors.inputs import checked_rows, checked_training_rows
+from pyqad.protocol import Space, Stacking
+from pyqad.scaling import Scaler, thin
+
+# Far enough for any ranking, and near enough that distances and polynomial kernels stay finite.
+FARTHEST = 1e30
+
+
+class Baseline(BaseEstimator, ABC):
+    """Standardises on its training rows, and needs no validation rows."""
+
+    def fit(self, X: Any, y: Any = None, *, X_val: Any = None) -> Self:
+        self._fit(self._fit_scaler(X))
+        return self
+
+    def anomaly_score(self, X: Any) -> NDArray:
+        """Higher is more anomalous."""
+        check_is_fitted(self)
+        return self._score(self._scaled(checked_rows(self, X)))
+
+    def score_samples(self, X: Any) -> NDArray:
+        """Higher is more normal."""
+        return -self.anomaly_score(X)
+
+    def _fit_scaler(self, X: Any) -> NDArray:
+        X = checked_training_rows(self, X, minimum=2)
+        self.scaler_ = Scaler.fit(X)
+        return self._scaled(X)
+
+    def _scaled(self, X: NDArray) -> NDArray:
+        return self.scaler_.standardise(X).clip(-FARTHEST, FARTHEST)
+
+    @abstractmethod
+    def _fit(self, X: NDArray) -> None: ...
+
+    @abstractmethod
+    def _score(self, X: NDArray) -> NDArray: ...
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class OCSVM(Baseline):
+    """One-class SVM. Its cost grows with the square of the rows, so it trains on at most `max_rows`."""
+
+    kernel: str = "rbf"
+    gamma: float | str = "scale"
+    nu: float = 0.5
+    max_rows: int = 10_000
+
+    published_space: ClassVar[Space] = {
+        "kernel": ["rbf", "sigmoid", "poly"],
+        "gamma": [round(10 ** (tenths / 10), 5) for tenths in range(-40, 21)],
+        "nu": [0.5, 0.01, 0.99],
+    }
+    search_space: ClassVar[Space] = {
+        **published_space,
+        "gamma": [0.1, 1e-4, 1e-3, 3e-3, 0.01, 0.03, 0.3, 1.0, 3.0, 10.0],
+        "max_rows": [2000],
+    }
+
+    def stacking(self, rows: int, features: int) -> Stacking:
+        return Stacking(None, 5, 5e-8 * rows * min(rows, self.max_rows))
+
+    def _fit(self, X: NDArray) -> None:
+        X = thin(X, self.max_rows)
+        # libsvm's tolerance is absolute, so with a large polynomial kernel it would never stop by itself.
+        self.svm_ = OneClassSVM(kernel=self.kernel, gamma=self.gamma, nu=self.nu, max_iter=50 * len(X))
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            self.svm_.fit(X)
+
+    def _score(self, X: NDArray) -> NDArray:
+        return -self.svm_.score_samples(X)
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class IForest(Baseline):
+    """Isolation Forest."""
+
+    n_estimators: int = 100
+    max_samples: int | float | str = "auto"
+    max_features: int | float = 1.0
+    random_state: int | None = None
+
+    published_space: ClassVar[Space] = {
+        "n_estimators": range(50, 501, 50),
+        "max_samples": [tenths / 10 for tenths in range(5, 11)],
+        "max_features": [tenths / 10 for tenths in range(5, 11)],
+    }
+    search_space: ClassVar[Space] = {
+        "n_estimators": [100],
+        "max_samples": ["auto", 0.5, 1.0],
+        "max_features": [1.0, 0.5, 0.7],
+    }
+
+    def stacking(self, rows: int, features: int) -> Stacking:
+        return Stacking(None, 5, self.n_estimators * (1e-3 + 3e-7 * rows))
+
+    def _fit(self, X: NDArray) -> None:
+        # With no seed, scikit-learn would draw from the global state.
+        seeded = self.get_params() | {"random_state": np.random.RandomState(self.random_state)}
+        self.forest_ = IsolationForest(**seeded).fit(X)
+
+    def _score(self, X: NDArray) -> NDArray:
+        return -self.forest_.score_samples(X)

@@ -1,0 +1,174 @@
+"""From detectors and their tables to trained stacks, and back."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from time import perf_counter
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from pyqad.detectors.inputs import checked_training_rows, checked_validation_rows
+from pyqad.errors import FitError
+from pyqad.intervals import as_interval
+from pyqad.protocol import Outcome
+from pyqad.scaling import Scaler, thin
+from pyqad.training.devices import members_per_stack, require_memory
+from pyqad.training.loop import train
+from pyqad.training.members import Member, Shape
+
+if TYPE_CHECKING:
+    from pyqad.detectors.neural import NeuralDetector
+
+MAX_VALIDATION_ROWS = 1024  # for early stopping
+MAX_HELD_OUT_ROWS = 10_000  # for the threshold
+INITIAL_ROWS = 1024  # what a model sees when it is built
+
+
+class Table(NamedTuple):
+    """Rows ready for training. Fits on the same rows share one."""
+
+    scaler: Scaler
+    train: NDArray
+    validation: NDArray
+    held_out: NDArray  # in the data's units
+
+    @classmethod
+    def prepare(cls, X: NDArray, held_out: NDArray, dtype: str) -> Table:
+        scaler = Scaler.fit(X)
+
+        def scaled(rows: NDArray) -> NDArray:
+            parts = np.array_split(rows, 1 + rows.size // 1_000_000)  # to bound the float64 temporaries
+            return np.concatenate([scaler.transform(scaler.tame(part))[0].astype(dtype) for part in parts])
+
+        validation = thin(held_out, MAX_VALIDATION_ROWS)
+        return cls(scaler, scaled(X), scaled(validation), thin(held_out, MAX_HELD_OUT_ROWS))
+
+
+@dataclass(eq=False)
+class Job:
+    detector: NeuralDetector
+    X: NDArray
+    X_val: NDArray | None
+    shape: Shape
+    outcome: Outcome | None = None
+
+    @classmethod
+    def check(cls, detector: NeuralDetector, X: Any, X_val: Any) -> Job:
+        detector._validate_params()
+        X = checked_training_rows(detector, X, minimum=2)
+        if X_val is None:
+            held = _held_out_count(detector, len(X))
+            shape = detector._shape(len(X) - held, held, X.shape[1])
+        else:
+            X_val = checked_validation_rows(detector, X_val)
+            shape = detector._shape(len(X), len(X_val), X.shape[1])
+        require_memory(shape.architecture.footprint(shape.features), shape.batchsize, shape.dtype, shape.device)
+        return cls(detector, X, X_val, shape)
+
+    def start(self, tables: dict[tuple[int, ...], Table]) -> tuple[Member, Table]:
+        detector = self.detector
+        split_rng, batch_rng, weight_rng = _generators(detector)
+        if self.X_val is None:
+            shuffled = split_rng.permutation(len(self.X))
+            held, kept = np.split(shuffled, [_held_out_count(detector, len(self.X))])
+            table = Table.prepare(self.X[kept], self.X[held], detector.dtype)
+        else:
+            key = (id(self.X), id(self.X_val))
+            if key not in tables:
+                tables[key] = Table.prepare(self.X, self.X_val, detector.dtype)
+            table = tables[key]
+        initial_rows = torch.from_numpy(thin(table.train, INITIAL_ROWS).T).float()
+        member = Member(
+            self.shape.architecture.build(initial_rows, weight_rng),
+            table.train,
+            table.validation,
+            batch_rng,
+            lr=float(detector.lr),
+            wreg=float(detector.wreg),
+            noise=float(detector.noise),
+            patience=detector.patience,
+            interval=as_interval(detector.interval),
+        )
+        return member, table
+
+
+def fit_in_stacks(detectors: Sequence[NeuralDetector], Xs: Sequence[Any], X_vals: Sequence[Any]) -> list[Outcome]:
+    checked: list[Job | Outcome] = []
+    groups = defaultdict(list)
+    for detector, X, X_val in zip(detectors, Xs, X_vals, strict=True):
+        _forget_fit(detector)
+        try:
+            job = Job.check(detector, X, X_val)
+        except (ValueError, TypeError, FitError) as error:
+            checked.append(_failed(detector, error, 0.0))
+        else:
+            checked.append(job)
+            groups[job.shape, detector._is_narrow()].append(job)
+    for (shape, _), jobs in groups.items():
+        size = members_per_stack(shape.architecture.footprint(shape.features), shape.batchsize, shape.device)
+        stacks = math.ceil(len(jobs) / size)
+        for index in range(stacks):
+            _fit_within_memory(jobs[index * len(jobs) // stacks : (index + 1) * len(jobs) // stacks])
+    return [each if isinstance(each, Outcome) else each.outcome for each in checked]  # type: ignore[misc]
+
+
+def _fit_within_memory(jobs: Sequence[Job]) -> None:
+    """Halve a stack that runs out of memory, until it fits or a single member does not."""
+    try:
+        _fit_stack(jobs)
+    except (torch.OutOfMemoryError, MemoryError) as error:
+        reason = f"not enough memory: {error}"
+    else:
+        return
+    if len(jobs) == 1:
+        jobs[0].outcome = _failed(jobs[0].detector, FitError(reason), 0.0)
+    else:
+        _fit_within_memory(jobs[: len(jobs) // 2])
+        _fit_within_memory(jobs[len(jobs) // 2 :])
+
+
+def _fit_stack(jobs: Sequence[Job]) -> None:
+    started = perf_counter()
+    shared: dict[tuple[int, ...], Table] = {}
+    members, tables = zip(*(job.start(shared) for job in jobs), strict=True)
+    set_up = (perf_counter() - started) / len(jobs)
+    train(members, jobs[0].shape)
+    for job, member, table in zip(jobs, members, tables, strict=True):
+        started = perf_counter() - set_up - member.seconds
+        if member.stop_reason == "diverged" or not all(p.isfinite().all() for p in member.model.parameters()):
+            error = FitError(f"training diverged by step {member.steps}; try a learning rate below {member.lr:g}")
+            job.outcome = _failed(job.detector, error, perf_counter() - started)
+        else:
+            job.detector._adopt(member, job.shape, table.scaler, table.held_out)
+            job.outcome = Outcome(perf_counter() - started)
+
+
+def _held_out_count(detector: NeuralDetector, rows: int) -> int:
+    return max(1, min(round(detector.validation_fraction * rows), rows - 1, MAX_HELD_OUT_ROWS))
+
+
+def _generators(detector: NeuralDetector) -> list[np.random.Generator]:
+    """Independent streams for the hold-out, the batches and the weights. No global state is touched."""
+    state, init_seed = detector.random_state, detector.init_seed
+    seed = int(state.randint(2**31)) if isinstance(state, np.random.RandomState) else state
+    batch_seed = init_seed if seed is None else seed
+    seeds = [batch_seed, batch_seed, batch_seed if init_seed is None else init_seed]
+    return [np.random.default_rng(np.random.SeedSequence(s, spawn_key=[i])) for i, s in enumerate(seeds)]
+
+
+def _forget_fit(detector: NeuralDetector) -> None:
+    """A refit that fails must not leave the old model answering for the new table."""
+    for name in [name for name in vars(detector) if name.endswith("_") and not name.startswith("_")]:
+        delattr(detector, name)
+
+
+def _failed(detector: NeuralDetector, error: Exception, seconds: float) -> Outcome:
+    if isinstance(error, FitError):
+        detector.failure_ = str(error)
+    return Outcome(seconds, error)

@@ -1,0 +1,205 @@
+"""The scikit-learn face of every stacked model."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from numbers import Integral, Real
+from typing import Any, ClassVar, Self, TypeVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, OutlierMixin
+from sklearn.exceptions import NotFittedError
+from sklearn.utils._param_validation import Interval as Range
+from sklearn.utils._param_validation import StrOptions
+
+from pyqad.detectors.fitting import MAX_VALIDATION_ROWS, fit_in_stacks
+from pyqad.detectors.inputs import checked_rows
+from pyqad.detectors.scorer import Scorer
+from pyqad.errors import FitError
+from pyqad.intervals import LIKELIHOOD, Interval, as_interval, kept_ranks, quantile_rank
+from pyqad.models.base import Architecture
+from pyqad.protocol import Outcome, Space, Stacking
+from pyqad.scaling import Scaler
+from pyqad.training.devices import members_per_stack, resolve_device
+from pyqad.training.members import Member, Shape
+
+A = TypeVar("A", bound=Architecture)
+COUNT = Range(Integral, 1, None, closed="left")
+POSITIVE = Range(Real, 0, None, closed="neither")
+NON_NEGATIVE = Range(Real, 0, None, closed="left")
+SHARE = Range(Real, 0, 1, closed="neither")
+PUBLISHED_TRAINING: Space = {
+    "batchsize": [32, 64, 128],
+    "init_seed": range(1, 10**8 + 1),
+    "noise": [0.0],
+    "check_interval": [10],
+    "patience": [20],
+}
+
+
+# A dataclass gives scikit-learn the signature it reads, with no subclass repeating the shared hyperparameters.
+@dataclass(kw_only=True, eq=False, repr=False)
+class NeuralDetector(OutlierMixin, BaseEstimator, ABC):
+    """Hyperparameters that all stacked models share.
+
+    Parameters
+    ----------
+    interval : the quantiles of each batch, by ascending score, whose rows the loss keeps. (0, 1) is maximum
+        likelihood.
+    batchsize, lr : rows per step, drawn with replacement, and Adam's learning rate.
+    wreg : weight decay per step, not multiplied by `lr`.
+    noise : standard deviation of the noise added to the scaled training rows; a floor for the variance.
+    max_iter, max_train_time : limits in steps, and in seconds of this fit's share of its stack.
+    check_interval : steps between validations. None keeps validation a small part of the fit.
+    patience : stop after this many validations with no gain, and restore the best weights. None runs exactly
+        `max_iter` steps and keeps the last weights.
+    validation_fraction : the share of `X` held out when `fit` gets no `X_val`.
+    alpha : the share of new normal rows that `predict` should flag.
+    random_state, init_seed : seeds of the batches and of the initial weights. Either stands in for the other.
+    device : "auto", "cpu", "cuda" or "cuda:N".
+    dtype : "float32" or "float64".
+
+    Attributes
+    ----------
+    offset_ : the threshold on `score_samples`, from held-out rows.
+    history_ : "training_loss" at each step, and "validation_loss" at each "validation_loss_step".
+    n_iter_, n_params_, stop_reason_ : steps taken, trained weights, and "patience", "max_iter" or "time".
+    """
+
+    interval: Interval = LIKELIHOOD
+    batchsize: int = 128
+    lr: float = 1e-3
+    wreg: float = 0.0
+    noise: float = 0.02
+    max_iter: int = 10_000
+    max_train_time: float | None = None
+    check_interval: int | None = None
+    patience: int | None = 20
+    validation_fraction: float = 0.2
+    alpha: float = 0.05
+    random_state: int | np.random.RandomState | None = None
+    init_seed: int | None = None
+    device: str = "auto"
+    dtype: str = "float32"
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        "interval": "no_validation",  # as_interval gives the better message
+        "batchsize": [COUNT],
+        "lr": [POSITIVE],
+        "wreg": [Range(Real, 0, 1, closed="left")],
+        "noise": [NON_NEGATIVE],
+        "max_iter": [COUNT],
+        "max_train_time": [Range(Real, 0, np.inf, closed="right"), None],
+        "check_interval": [COUNT, None],
+        "patience": [COUNT, None],
+        "validation_fraction": [SHARE],
+        "alpha": [SHARE],
+        "random_state": ["random_state"],
+        "init_seed": [Range(Integral, 0, None, closed="left"), None],
+        "device": [str, torch.device],
+        "dtype": [StrOptions({"float32", "float64"})],
+    }
+
+    @abstractmethod
+    def _architecture(self, features: int) -> Architecture: ...
+
+    def fit(self, X: Any, y: Any = None, *, X_val: Any = None) -> Self:
+        """Train on all of `X` and validate on the normal rows `X_val`; without them, hold out rows of `X`."""
+        ((_, error),) = self.fit_stack([self], [X], [X_val])
+        if error is not None:
+            raise error
+        return self
+
+    def score_samples(self, X: Any) -> NDArray:
+        """Higher is more normal. For a density, the log-density in the units of `X`."""
+        return self._fitted_scorer().score(checked_rows(self, X))
+
+    def anomaly_score(self, X: Any) -> NDArray:
+        """The negative of `score_samples`."""
+        return -self.score_samples(X)
+
+    def decision_function(self, X: Any) -> NDArray:
+        """Negative for the rows that `predict` flags."""
+        return self.score_samples(X) - self.offset_
+
+    def predict(self, X: Any) -> NDArray:
+        """+1 for normal rows and -1 for anomalies. About `alpha` of new normal rows get -1."""
+        return np.where(self.decision_function(X) < 0, -1, 1)
+
+    @staticmethod
+    def fit_stack(detectors: Sequence["NeuralDetector"], Xs: Sequence[Any], X_vals: Sequence[Any]) -> list[Outcome]:
+        return fit_in_stacks(detectors, Xs, X_vals)
+
+    def stacking(self, rows: int, features: int) -> Stacking:
+        shape = self._shape(rows, rows // 3, features)
+        footprint = shape.architecture.footprint(features)
+        seconds_per_step = 1e-4 + 1e-10 * self.batchsize * footprint.products_per_row
+        return Stacking(
+            (shape, self._is_narrow()),
+            members_per_stack(footprint, self.batchsize, shape.device),
+            min(self.max_iter, 300 + rows) * seconds_per_step,
+        )
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "scorer_")
+
+    def _fitted_scorer(self) -> Scorer:
+        if hasattr(self, "failure_"):
+            raise FitError(f"this {type(self).__name__} is not fitted, because its fit failed: {self.failure_}")
+        if not hasattr(self, "scorer_"):
+            raise NotFittedError(f"this {type(self).__name__} is not fitted yet; call fit first")
+        return self.scorer_
+
+    def _architecture_from_fields(self, kind: type[A], **derived: Any) -> A:
+        """The architecture whose other fields are the hyperparameters of the same names."""
+        return kind(**{f.name: getattr(self, f.name) for f in fields(kind) if f.name not in derived}, **derived)
+
+    def _is_narrow(self) -> bool:
+        """Whether the backward pass over the kept rows is so much cheaper that they deserve their own stack."""
+        return (
+            self.batchsize >= 256 and 2 * len(kept_ranks(as_interval(self.interval), self.batchsize)) < self.batchsize
+        )
+
+    def _shape(self, rows: int, validation_rows: int, features: int) -> Shape:
+        self._validate_params()
+        as_interval(self.interval)
+        architecture = self._architecture(features)
+        calibration_rows = min(rows, architecture.calibration_rows)
+        # A row costs a step about three times what it costs a check. Powers of two let similar tables stack.
+        checked = min(validation_rows, MAX_VALIDATION_ROWS) * architecture.validation_cost + calibration_rows
+        automatic = 10 * 2 ** max(0, math.ceil(math.log2(max(1, checked) / (5 * self.batchsize))))
+        return Shape(
+            architecture,
+            features,
+            batchsize=int(self.batchsize),
+            check_interval=int(self.check_interval or automatic),
+            max_iter=int(self.max_iter),
+            max_train_time=self.max_train_time or math.inf,
+            calibration_rows=calibration_rows,
+            dtype=getattr(torch, self.dtype),
+            device=resolve_device(self.device),
+        )
+
+    def _adopt(self, member: Member, shape: Shape, scaler: Scaler, held_out: NDArray) -> None:
+        self.scorer_ = Scorer(member.model, scaler, shape)
+        scores = np.sort(self.scorer_.score(held_out))
+        self.offset_ = float(scores[quantile_rank(self.alpha, len(scores)) - 1])
+        self.history_ = member.history()
+        self.n_iter_ = member.steps
+        self.n_params_ = member.model.count_parameters()
+        self.stop_reason_ = member.stop_reason
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class DensityDetector(NeuralDetector, ABC):
+    """A detector whose scores are normalised log-densities."""
+
+    def sample(self, n: int = 1, random_state: int | np.random.Generator | None = None) -> NDArray:
+        """Draw `n` rows from the density. Without `random_state`, the detector's own seeds the draw."""
+        if not isinstance(n, Integral) or n < 1:
+            raise ValueError(f"n must be a positive integer; got {n!r}")
+        seed = self.random_state if random_state is None else random_state
+        return self._fitted_scorer().sample(int(n), np.random.default_rng(seed))

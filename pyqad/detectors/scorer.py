@@ -1,0 +1,70 @@
+"""A trained model applied to tables in their own units, a chunk at a time."""
+
+import copy
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from pyqad.models.base import Density, Model
+from pyqad.scaling import Scaler
+from pyqad.training.devices import rows_per_chunk
+from pyqad.training.members import Shape
+
+# So few rows cost no more in float64, and their scores then repeat to the last digits in any company.
+PRECISE_ROWS = 32
+LOWEST_SCORE = float(np.finfo(np.float32).min)
+
+
+class Scorer:
+    def __init__(self, model: Model, scaler: Scaler, shape: Shape) -> None:
+        self.model = model.eval().requires_grad_(False)
+        self.scaler = scaler
+        self.dtype, self.device = shape.dtype, shape.device
+        self.chunk = rows_per_chunk(shape.architecture.footprint(shape.features), 1, shape.device)
+        self._copies: dict[torch.dtype, Model] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_copies": {}}
+
+    def score(self, X: NDArray) -> NDArray:
+        """Finite scores for finite rows. A row that overflows even float64 gets `LOWEST_SCORE`."""
+        scores = self._score(X, torch.float64 if len(X) <= PRECISE_ROWS else self.dtype)
+        overflowed = ~np.isfinite(scores)
+        if overflowed.any():
+            again = self._score(X[overflowed], torch.float64)
+            scores[overflowed] = np.where(np.isfinite(again), again, LOWEST_SCORE)
+        return np.maximum(scores, LOWEST_SCORE, out=scores)
+
+    def sample(self, rows: int, rng: np.random.Generator) -> NDArray:
+        model = self._model(torch.float64)
+        assert isinstance(model, Density)
+        X = np.empty((rows, len(self.scaler.scale)))
+        with torch.inference_mode():
+            for part in self._chunks(rows):
+                noise = torch.from_numpy(rng.standard_normal(X[part].T.shape)).to(self.device)
+                X[part] = self.scaler.invert(model.sample(noise[None], rng)[0].T.cpu().numpy())
+        return X
+
+    def _score(self, X: NDArray, dtype: torch.dtype) -> NDArray:
+        model = self._model(dtype)
+        scores = np.empty(len(X))
+        with torch.inference_mode():
+            for part in self._chunks(len(X)):
+                scaled, log_determinant = self.scaler.transform(X[part])
+                columns = np.ascontiguousarray(scaled.T[None], np.float32 if dtype == torch.float32 else None)
+                scores[part] = model(torch.from_numpy(columns).to(self.device)).cpu().numpy()[0]
+                scores[part] += log_determinant
+        return scores
+
+    def _chunks(self, rows: int) -> Iterator[slice]:
+        return (slice(start, start + self.chunk) for start in range(0, rows, self.chunk))
+
+    def _model(self, dtype: torch.dtype) -> Model:
+        if dtype == self.dtype and self.device.type == "cpu":
+            return self.model
+        if dtype not in self._copies:
+            self._copies[dtype] = copy.deepcopy(self.model).to(self.device, dtype)
+        return self._copies[dtype]

@@ -1,0 +1,1 @@
+"""PyTorch models with a leading member axis. Rows are (members, features, rows), scores (members, rows)."""

@@ -1,0 +1,140 @@
+"""What MAF and RealNVP share: a chain of shift-and-scale steps, each optionally followed by batch norm."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from pyqad.models.base import Architecture, Flow, Footprint
+from pyqad.models.layers import count_weights
+
+# Scales are in bits, as exp2 is the fastest exponential. The bound keeps constant columns finite.
+MAX_SCALE_BITS = 8.0
+
+
+class Step(nn.Module):
+    """One bijection of a chain. `forward(x, log_determinant)` returns both, updated."""
+
+    @abstractmethod
+    def invert(self, z: Tensor) -> Tensor: ...
+
+
+class Chain(Flow):
+    def __init__(self, steps: Sequence[Step]) -> None:
+        super().__init__()
+        self.steps = nn.ModuleList(steps)
+        self.couples_rows = any(isinstance(step, BatchNorm) for step in steps)
+
+    def transform(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        log_determinant = x.new_zeros(len(x), 1)
+        for step in self.steps:
+            x, log_determinant = step(x, log_determinant)
+        return x, log_determinant
+
+    def invert(self, z: Tensor) -> Tensor:
+        for step in reversed(self.steps):
+            assert isinstance(step, Step)
+            z = step.invert(z)
+        return z
+
+    def calibrate(self, x: Tensor) -> None:
+        log_determinant = x.new_zeros(len(x), 1)
+        for step in self.steps:
+            if isinstance(step, BatchNorm):
+                step.remember(x)
+            x, log_determinant = step(x, log_determinant)
+
+
+class BatchNorm(Step):
+    """Training uses the batch's statistics; scoring uses those of the training rows."""
+
+    mean: Tensor
+    log_variance: Tensor
+
+    def __init__(self, features: int) -> None:
+        super().__init__()
+        self.shift = nn.Parameter(torch.zeros(1, features, 1))
+        self.log_scale = nn.Parameter(torch.zeros(1, features, 1))
+        self.register_buffer("mean", torch.zeros(1, features, 1))
+        self.register_buffer("log_variance", torch.zeros(1, features, 1))
+
+    def forward(self, x: Tensor, log_determinant: Tensor) -> tuple[Tensor, Tensor]:
+        mean, log_variance = _moments(x) if self.training else (self.mean, self.log_variance)
+        log_scale = torch.add(self.log_scale, log_variance, alpha=-0.5)
+        return torch.addcmul(self.shift, x - mean, log_scale.exp()), log_determinant + log_scale.sum(1)
+
+    def invert(self, z: Tensor) -> Tensor:
+        return (z - self.shift) * (0.5 * self.log_variance - self.log_scale).exp() + self.mean
+
+    def remember(self, x: Tensor) -> None:
+        self.mean[:], self.log_variance[:] = _moments(x)
+
+
+def _moments(x: Tensor) -> tuple[Tensor, Tensor]:
+    mean = x.mean(2, keepdim=True)
+    centred = x - mean
+    return mean, ((centred * centred).mean(2, keepdim=True) + 1e-5).log()
+
+
+class ShiftAndScale(nn.Module):
+    """z = (x + shift) · 2^bits, where one network with two heads, or two networks, read `given`."""
+
+    def __init__(self, networks: Sequence[nn.Module], squashed_outputs: int | None = None) -> None:
+        super().__init__()
+        self.networks = nn.ModuleList(networks)
+        self.squashed = squashed_outputs is not None
+        if squashed_outputs is not None:
+            self.offset = nn.Parameter(torch.zeros(1, squashed_outputs, 1))
+            self.gain = nn.Parameter(torch.ones(1, squashed_outputs, 1))
+
+    def forward(self, x: Tensor, given: Tensor, log_determinant: Tensor) -> tuple[Tensor, Tensor]:
+        shift, bits = self._coefficients(given)
+        return (x + shift) * bits.exp2(), torch.add(log_determinant, bits.sum(1), alpha=math.log(2))
+
+    def invert(self, z: Tensor, given: Tensor) -> Tensor:
+        shift, bits = self._coefficients(given)
+        return z / bits.exp2() - shift
+
+    def _coefficients(self, given: Tensor) -> tuple[Tensor, Tensor]:
+        outputs = [network(given) for network in self.networks]
+        shift, bits = outputs if len(outputs) == 2 else outputs[0].chunk(2, 1)
+        if self.squashed:
+            bits = torch.addcmul(self.offset, self.gain, bits.tanh())
+        return shift, F.hardtanh(bits, -MAX_SCALE_BITS, MAX_SCALE_BITS)
+
+
+@dataclass(frozen=True)
+class AffineArchitecture(Architecture):
+    nflows: int
+    hdim: int
+    nlayers: int
+    act_loc: str
+    act_scl: str | None
+    bn: bool
+    init_I: bool = field(compare=False)
+
+    @property
+    def calibration_rows(self) -> int:
+        return 1024 if self.bn else 0
+
+    def _networks(self, build: Callable[[int, str], nn.Module]) -> list[nn.Module]:
+        """Call `build(heads, activation)` for each network of a step."""
+        if self.act_scl is None:
+            return [build(2, self.act_loc)]
+        return [build(1, self.act_loc), build(1, self.act_scl)]
+
+    def _sizes(self, inputs: int, outputs: int) -> list[int]:
+        return [inputs, *[self.hdim] * (self.nlayers - 1), outputs]
+
+    def _normalised(self, steps: Sequence[Step], features: int) -> list[Step]:
+        return [each for step in steps for each in ([step, BatchNorm(features)] if self.bn else [step])]
+
+    def _footprint(self, inputs: int, outputs: int) -> Footprint:
+        networks = 1 if self.act_scl is None else 2
+        sizes = self._sizes(inputs, 2 * outputs // networks)
+        weights = self.nflows * networks * count_weights(sizes)
+        return Footprint(weights, self.nflows * (networks * sum(sizes) + 6 * outputs), weights)

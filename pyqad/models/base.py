@@ -1,0 +1,95 @@
+"""What training needs of a model.
+
+A model is built as one member: every parameter and buffer has a leading axis of length 1. Training joins
+many members along that axis, so `forward` must work for any length. Rows come last, because the CPU's
+vector units then run along the long axis however few features there are.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
+
+
+class Model(nn.Module):
+    """Maps (members, features, rows) to (members, rows) scores, higher for more normal rows.
+
+    A parameter `w` with a boolean buffer `w_mask` beside it is trained only where the mask is true.
+    """
+
+    couples_rows = False  # in training mode, a row's score depends on the rest of the batch
+    needs_probe = False  # training should call `estimate`
+
+    def estimate(self, x: Tensor, probe: Tensor) -> Tensor:
+        """A cheap, unbiased estimate of `forward(x)`, given random signs shaped like `x`."""
+        return self(x)
+
+    def calibrate(self, x: Tensor) -> None:
+        """Update, in place, the buffers that follow from the weights and from the training rows `x`."""
+
+    def count_parameters(self) -> int:
+        masks = [mask for name, mask in self.named_buffers() if name.endswith("_mask")]
+        return sum(p.numel() for p in self.parameters()) - sum(int((~mask).sum()) for mask in masks)
+
+
+class Density(Model, ABC):
+    """A model whose scores are log-densities."""
+
+    @abstractmethod
+    def sample(self, noise: Tensor, rng: np.random.Generator) -> Tensor:
+        """Turn standard normal `noise`, (1, features, rows), into draws from the density."""
+
+
+class Flow(Density):
+    """A bijection onto a standard normal."""
+
+    @abstractmethod
+    def transform(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The image of `x`, and log |det ∂z/∂x| for each row."""
+
+    @abstractmethod
+    def invert(self, z: Tensor) -> Tensor: ...
+
+    def forward(self, x: Tensor) -> Tensor:
+        return normal_log_density(*self.transform(x))
+
+    def sample(self, noise: Tensor, rng: np.random.Generator) -> Tensor:
+        return self.invert(noise)
+
+
+class Footprint(NamedTuple):
+    """The size of one member, known before it is built. The float counts are estimates."""
+
+    parameters: int
+    floats_per_row: int  # what a training step keeps alive for each row
+    products_per_row: int  # multiplications in a forward pass
+
+
+@dataclass(frozen=True)
+class Architecture(ABC):
+    """A recipe for a model. Members with equal recipes stack; fields that keep the shape are not compared."""
+
+    validation_cost: ClassVar[int] = 1  # of scoring a row, in the forward passes of training
+
+    @abstractmethod
+    def build(self, x: Tensor, rng: np.random.Generator) -> Model:
+        """One member, initialised for the training rows `x`, (features, rows)."""
+
+    @abstractmethod
+    def footprint(self, features: int) -> Footprint: ...
+
+    @property
+    def calibration_rows(self) -> int:
+        """How many training rows `Model.calibrate` wants at most."""
+        return 0
+
+
+def normal_log_density(z: Tensor, log_determinant: Tensor) -> Tensor:
+    """The change-of-variables formula, for a standard normal over the second to last axis of `z`."""
+    return torch.add(log_determinant - z.shape[-2] * LOG_SQRT_2PI, (z * z).sum(-2), alpha=-0.5)

@@ -1,0 +1,205 @@
+"""FFJORD (Grathwohl et al., 2019): dz/dt = f(z) and d log|det|/dt = tr ∂f/∂z, for t from 0 to 1.
+
+An adaptive solver would share its step size, and any NaN, among all rows and members. So training runs on a
+fixed grid per member, refined when it stops being accurate, and scoring halves the step row by row.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torchdiffeq import odeint
+
+from pyqad.models.base import Architecture, Flow, Footprint, normal_log_density
+from pyqad.models.layers import ACTIVATIONS, Linear, Perceptron, count_weights, initial_weights
+
+Dynamics = Callable[[Tensor], tuple[Tensor, Tensor]]  # z ↦ (f(z), tr ∂f/∂z)
+
+# Halving RK4's step cuts its error 16 times, so this difference leaves an error of about 3e-4.
+SCORING_TOLERANCE = 5e-3
+# A mean error beyond this, in nats, refines the training grid before the optimiser learns to exploit it.
+TRAINING_TOLERANCE = 0.02
+
+
+class Field(Perceptron):
+    """The vector field of one block."""
+
+    def dynamics(self, probe: Tensor | None = None) -> Dynamics:
+        """The field with its exact trace, or with Hutchinson's estimate along `probe`."""
+        weights: list[Tensor] = [layer.get_parameter("weight") for layer in self.layers]
+        if probe is not None:
+            trace = partial(_probed_trace, weights[0] @ probe, weights[1:-1], weights[-1].mT @ probe)
+        elif len(weights) <= 3:
+            trace = partial(_shallow_trace, _trace_kernel(weights))
+        else:
+            trace = partial(_deep_trace, weights)
+        activate, slope = ACTIVATIONS[self.activation]
+        *hidden, last = self.layers
+
+        def evaluate(z: Tensor) -> tuple[Tensor, Tensor]:
+            slopes = []
+            for layer in hidden:
+                z = activate(layer(z))
+                slopes.append(slope(z))
+            return last(z), trace(slopes)
+
+        return evaluate
+
+
+def _trace_kernel(weights: list[Tensor]) -> Tensor:
+    """The part of the closed-form trace that is the same for all rows."""
+    if len(weights) == 2:
+        return (weights[0] * weights[1].mT).sum(2)[:, None]
+    return weights[1] * (weights[2].mT @ weights[0].mT)
+
+
+def _shallow_trace(kernel: Tensor, slopes: list[Tensor]) -> Tensor:
+    """s·diag(W₁W₂) for one hidden layer, and s₂ᵀ(W₂ ∘ (W₁W₃)ᵀ)s₁ for two."""
+    product = torch.bmm(kernel, slopes[0])
+    return (product if len(slopes) == 1 else product * slopes[1]).sum(1)
+
+
+def _probed_trace(tangent: Tensor, inner: list[Tensor], cotangent: Tensor, slopes: list[Tensor]) -> Tensor:
+    """εᵀ(∂f/∂z)ε, given the tangent W₁ε and the cotangent W_lastᵀε."""
+    for weight, slope in zip(inner, slopes, strict=False):
+        tangent = torch.bmm(weight, tangent * slope)
+    return (tangent * slopes[-1] * cotangent).sum(1)
+
+
+def _deep_trace(weights: list[Tensor], slopes: list[Tensor]) -> Tensor:
+    """Carry the Jacobian's columns forward, as (members, width, features, rows)."""
+    columns = weights[0][..., None] * slopes[0][:, :, None]
+    for weight, slope in zip(weights[1:-1], slopes[1:], strict=True):
+        columns = torch.bmm(weight, columns.flatten(2)).view_as(columns) * slope[:, :, None]
+    return torch.bmm(weights[-1].mT.flatten(1)[:, None], columns.flatten(1, 2))[:, 0]
+
+
+class ContinuousFlow(Flow):
+    grid_steps: Tensor
+
+    def __init__(self, blocks: list[Field], max_steps: int, *, hutchinson: bool) -> None:
+        super().__init__()
+        self.blocks = nn.ModuleList(blocks)
+        self.max_steps = max_steps
+        self.needs_probe = hutchinson
+        self.register_buffer("grid_steps", torch.ones(1, 1, 1))
+        self._longest_grid = 1  # kept on the host, so that a training step never waits for the device
+
+    def transform(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        if self.training:
+            return self._on_grid(x, self.grid_steps, self._longest_grid)
+        state = self._controlled(x, self._dynamics(), end=1.0)
+        return state[:, :-1], state[:, -1]
+
+    def invert(self, z: Tensor) -> Tensor:
+        return self._controlled(z, self._dynamics()[::-1], end=-1.0)[:, :-1]
+
+    def estimate(self, x: Tensor, probe: Tensor) -> Tensor:
+        return normal_log_density(*self._on_grid(x, self.grid_steps, self._longest_grid, probe))
+
+    def calibrate(self, x: Tensor) -> None:
+        # The same signs on both grids: the noise of the estimate cancels, and the error of the grid remains.
+        probe = x.sign().roll(1, 2) if self.needs_probe else None
+        coarse, fine = (
+            normal_log_density(*self._on_grid(x, times * self.grid_steps, times * self._longest_grid, probe))
+            for times in (1, 2)
+        )
+        inaccurate = (coarse - fine).abs().mean(1) > TRAINING_TOLERANCE
+        self.grid_steps += inaccurate[:, None, None] * (self.grid_steps / 2).ceil()
+        self.grid_steps.clamp_(max=max(1, self.max_steps // 8))
+        self._longest_grid = int(self.grid_steps.max())
+
+    def _dynamics(self, probe: Tensor | None = None) -> list[Dynamics]:
+        return [block.dynamics(probe) for block in self.blocks if isinstance(block, Field)]
+
+    def _on_grid(self, z: Tensor, steps: Tensor, longest: int, probe: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """Classical RK4 with `steps` steps for each member; a member that has arrived takes empty steps.
+
+        `odeint` has one grid for all members, and waits for the device at every step.
+        """
+        log_determinant = z.new_zeros(len(z), 1)
+        lengths = [(steps > index) / steps for index in range(longest)]
+        for dynamics in self._dynamics(probe):
+            for h in lengths:
+                k1, trace1 = dynamics(z)
+                k2, trace2 = dynamics(torch.addcmul(z, h / 2, k1))
+                k3, trace3 = dynamics(torch.addcmul(z, h / 2, k2))
+                k4, trace4 = dynamics(torch.addcmul(z, h, k3))
+                z = torch.addcmul(z, h / 6, torch.add(k1 + k4, k2 + k3, alpha=2))
+                traces = torch.add(trace1 + trace4, trace2 + trace3, alpha=2)
+                log_determinant = torch.addcmul(log_determinant, h[:, 0] / 6, traces)
+        return z, log_determinant
+
+    def _controlled(self, x: Tensor, blocks: list[Dynamics], end: float) -> Tensor:
+        """Solve for [z; log|det|], doubling the steps of each row until two solutions agree."""
+        start = torch.cat([x, torch.zeros_like(x[:, :1])], 1)
+        steps = min(2, self.max_steps)
+        coarse = _solve(start, blocks, end, steps)
+        solution = coarse.clone()
+        rows = torch.arange(x.shape[2], device=x.device)
+        open_ = torch.ones_like(x[:, :1], dtype=torch.bool)
+        while len(rows) and 2 * steps <= self.max_steps:
+            steps *= 2
+            fine = _solve(start[..., rows], blocks, end, steps)
+            change = fine - coarse
+            solution[..., rows] = torch.where(open_, fine + change / 15, solution[..., rows])
+            # An error in z moves the log-density by |z| times as much. Far out, rounding sets the limit.
+            z = fine[:, :-1].abs()
+            error = (change[:, :-1].abs() * (z + 1)).sum(1, keepdim=True) + change[:, -1:].abs()
+            rounding = 100 * torch.finfo(x.dtype).eps * (z * z).sum(1, keepdim=True)
+            open_ = open_ & ~(error <= SCORING_TOLERANCE + rounding)
+            pending = open_.any(0)[0]
+            rows, coarse, open_ = rows[pending], fine[..., pending], open_[..., pending]
+        return solution
+
+
+def _solve(state: Tensor, blocks: list[Dynamics], end: float, steps: int) -> Tensor:
+    def derivative(dynamics: Dynamics, _time: Tensor, state: Tensor) -> Tensor:
+        velocity, trace = dynamics(state[:, :-1])
+        return torch.cat([velocity, trace[:, None]], 1)
+
+    span = state.new_tensor([0.0, end])
+    for dynamics in blocks:
+        state = odeint(partial(derivative, dynamics), state, span, method="rk4", options={"step_size": 1 / steps})[1]
+    return state
+
+
+@dataclass(frozen=True)
+class FFJORDArchitecture(Architecture):
+    width: int
+    nhidden: int
+    nblocks: int
+    activation: str
+    hutchinson: bool
+    max_steps: int
+
+    validation_cost = 4
+
+    @property
+    def calibration_rows(self) -> int:
+        return 64
+
+    def build(self, x: Tensor, rng: np.random.Generator) -> ContinuousFlow:
+        blocks = [
+            Field(
+                [Linear(w) for w in initial_weights(self._sizes(len(x)), rng, last_zero=True)],
+                self.activation,
+            )
+            for _ in range(self.nblocks)
+        ]
+        return ContinuousFlow(blocks, self.max_steps, hutchinson=self.hutchinson)
+
+    def footprint(self, features: int) -> Footprint:
+        sizes = self._sizes(features)
+        weights = self.nblocks * count_weights(sizes)
+        evaluations = 8  # of a typical training grid
+        columns = features if self.nhidden > 1 else 1
+        kept_for_gradients = evaluations * self.nblocks * sum(sizes) * (3 + (0 if self.hutchinson else columns))
+        floats = max(kept_for_gradients, 3 * columns * self.width)
+        return Footprint(weights, floats, evaluations * weights * (2 if self.hutchinson else 1 + columns))
+
+    def _sizes(self, features: int) -> list[int]:
+        return [features, *[self.width] * (self.nhidden + 1), features]

@@ -1,0 +1,89 @@
+"""Linear layers and perceptrons with a member axis."""
+
+import math
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+class Activation(NamedTuple):
+    apply: Callable[[Tensor], Tensor]  # may overwrite its argument
+    slope: Callable[[Tensor], Tensor]  # the derivative, from the activation's output
+
+
+ACTIVATIONS = {
+    "relu": Activation(torch.relu_, torch.sign),
+    "tanh": Activation(torch.tanh_, lambda y: 1 - y * y),
+    "sigmoid": Activation(torch.sigmoid_, lambda y: y - y * y),
+    "elu": Activation(F.elu_, lambda y: y.clamp(max=0) + 1),
+    "softplus": Activation(F.softplus, lambda y: 1 - torch.exp(-y)),
+    "identity": Activation(lambda x: x, torch.ones_like),
+}
+
+
+def uniform(rng: np.random.Generator, bound: float, *shape: int) -> Tensor:
+    return torch.from_numpy(rng.random(shape, dtype=np.float32)).sub_(0.5).mul_(2 * bound)
+
+
+def glorot(rng: np.random.Generator, outputs: int, inputs: int) -> Tensor:
+    return uniform(rng, math.sqrt(6 / max(1, inputs + outputs)), outputs, inputs)
+
+
+class Linear(nn.Module):
+    """y = W x + b. Weights outside `mask` start at zero and stay there, so `forward` never applies it."""
+
+    def __init__(self, weight: Tensor, mask: Tensor | None = None) -> None:
+        super().__init__()
+        if mask is not None:
+            weight = weight * mask
+            self.register_buffer("weight_mask", mask[None], persistent=False)
+        self.weight = nn.Parameter(weight[None])
+        self.bias = nn.Parameter(torch.zeros(1, len(weight), 1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.baddbmm(self.bias, self.weight, x)
+
+
+class StaircaseLinear(nn.Module):
+    """A masked layer whose rows read ever longer prefixes of the input. It skips the rest of the product."""
+
+    def __init__(self, weight: Tensor, mask: Tensor, stairs: int) -> None:
+        super().__init__()
+        self.widths = [int(rows[-1].sum()) for rows in mask.chunk(stairs)]
+        self.stairs = nn.ModuleList(
+            Linear(weights[:, :width], rows[:, :width])
+            for weights, rows, width in zip(weight.chunk(stairs), mask.chunk(stairs), self.widths, strict=True)
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.cat([stair(x[:, :n]) for stair, n in zip(self.stairs, self.widths, strict=True)], 1)
+
+
+class Perceptron(nn.Module):
+    def __init__(self, layers: Sequence[nn.Module], activation: str) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(layers)
+        self.activation = activation
+
+    def forward(self, x: Tensor) -> Tensor:
+        activate = ACTIVATIONS[self.activation].apply
+        *hidden, last = self.layers
+        for layer in hidden:
+            x = activate(layer(x))
+        return last(x)
+
+
+def initial_weights(sizes: Sequence[int], rng: np.random.Generator, *, last_zero: bool) -> list[Tensor]:
+    weights = [glorot(rng, outputs, inputs) for inputs, outputs in pairwise(sizes)]
+    if last_zero:
+        weights[-1].zero_()
+    return weights
+
+
+def count_weights(sizes: Sequence[int]) -> int:
+    return sum((inputs + 1) * outputs for inputs, outputs in pairwise(sizes))

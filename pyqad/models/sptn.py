@@ -1,0 +1,136 @@
+"""Sum-product-transform network (Pevný et al., 2020): levels of sums over affine nodes, normal leaves.
+
+States are (members, paths, features, columns). A level turns each path into `ncomp` paths. Its parameters
+are (members, parents, ncomp, …), where `parents` is 1 if the level's paths share them.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from pyqad.models.base import Architecture, Density, Footprint, normal_log_density
+from pyqad.models.layers import uniform
+
+# Up to this many features a rotation is fully general. Beyond, it turns this many directions, so that
+# parameters and work grow with the features and not with their square and cube.
+MAX_REFLECTIONS = 64
+
+
+def _product(matrices: Tensor, x: Tensor) -> Tensor:
+    """Broadcast (m, p, k, i, j) @ (m, p, k, j, c) without the copies that `matmul` would make."""
+    return torch.einsum("mpkij,mpkjc->mpkic", matrices, x)
+
+
+class Rotation(nn.Module):
+    """A product of Householder reflections, in the compact form Q = I − Yᵀ T⁻¹ Y."""
+
+    def __init__(self, nodes: tuple[int, int], features: int, rng: np.random.Generator) -> None:
+        super().__init__()
+        self.normals = nn.Parameter(uniform(rng, 1.0, 1, *nodes, min(features, MAX_REFLECTIONS), features))
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = self.normals
+        gram = y @ y.mT
+        triangle = gram.triu() + gram.triu(1)  # 2T
+        solved = torch.linalg.solve_triangular(triangle, y, upper=True)
+        return torch.add(x, _product(y.mT, _product(solved, x)), alpha=-2)
+
+
+class Level(nn.Module):
+    """Sum nodes whose children are the affine nodes x ↦ U D Vᵀ (x − centre)."""
+
+    def __init__(self, centres: Tensor, sums: int, rng: np.random.Generator, *, last: bool) -> None:
+        super().__init__()
+        parents, ncomp, features = centres.shape
+        self.logits = nn.Parameter(torch.zeros(1, sums, ncomp))
+        self.centres = nn.Parameter(centres[None, ..., None])
+        self.right = Rotation((parents, ncomp), features, rng)
+        self.log_scales = nn.Parameter(torch.zeros(1, parents, ncomp, features, 1))
+        # A standard normal leaf cannot tell one last rotation from another.
+        self.left = None if last else Rotation((parents, ncomp), features, rng)
+
+    def forward(self, x: Tensor, is_point: Tensor | None, log_weight: Tensor) -> tuple[Tensor, Tensor]:
+        """Extend every path. Columns where `is_point` is 0 are directions, which no centre moves."""
+        x = x[:, :, None] - (self.centres if is_point is None else self.centres * is_point)
+        x = self.right(x) * self.log_scales.exp()
+        if self.left is not None:
+            x = self.left(x)
+        log_weight = log_weight[..., None] + self.log_choices(log_weight.shape[1]) + self.log_scales.sum((3, 4))
+        return x.flatten(1, 2), log_weight.flatten(1)
+
+    def log_choices(self, paths: int) -> Tensor:
+        """Each path's log-probabilities of its children. A shared sum serves the paths that end in it."""
+        choices = self.logits.log_softmax(2)
+        sums = choices.shape[1]
+        return choices if sums in (1, paths) else choices.repeat(1, paths // sums, 1)
+
+
+class LayeredSPTN(Density):
+    def __init__(self, levels: list[Level]) -> None:
+        super().__init__()
+        self.levels = nn.ModuleList(levels)
+
+    def forward(self, x: Tensor) -> Tensor:
+        members, features, rows = x.shape
+        if rows <= features + 1:
+            z, log_weight = self._descend(x, None)
+        else:
+            # Every path is one affine map, so it is cheaper to fold the network once than to send each row.
+            maps, log_weight = self.fold()
+            z = torch.bmm(maps.flatten(1, 2), torch.cat([x, x.new_ones(members, 1, rows)], 1))
+            z = z.view(members, -1, features, rows)
+        return normal_log_density(z, log_weight[..., None]).logsumexp(1)
+
+    def fold(self) -> tuple[Tensor, Tensor]:
+        """Each path's map [A | b], (members, paths, features, features + 1), and log(weight · |det A|)."""
+        centres = self.get_parameter("levels.0.centres")
+        members, features = len(centres), centres.shape[3]
+        basis = torch.eye(features + 1, dtype=centres.dtype, device=centres.device)
+        return self._descend(basis[:-1].expand(members, -1, -1), basis[-1])
+
+    def _descend(self, x: Tensor, is_point: Tensor | None) -> tuple[Tensor, Tensor]:
+        x, log_weight = x[:, None], x.new_zeros(len(x), 1)
+        for level in self.levels:
+            x, log_weight = level(x, is_point, log_weight)
+        return x, log_weight
+
+    def sample(self, noise: Tensor, rng: np.random.Generator) -> Tensor:
+        maps, log_weight = (each[0] for each in self.fold())
+        matrices, offsets = maps[..., :-1], maps[..., -1:]
+        shares = (log_weight - matrices.slogdet()[1]).double().softmax(0).cpu().numpy()
+        chosen = torch.from_numpy(rng.choice(len(shares), noise.shape[2], p=shares)).to(noise.device)
+        x = torch.empty_like(noise)
+        for path in chosen.unique():
+            rows = chosen == path
+            x[0, :, rows] = torch.linalg.solve(matrices[path], noise[0][:, rows] - offsets[path])
+        return x
+
+
+@dataclass(frozen=True)
+class SPTNArchitecture(Architecture):
+    ncomp: int
+    nlayers: int
+    sharing: str
+    firstdense: bool
+
+    def build(self, x: Tensor, rng: np.random.Generator) -> LayeredSPTN:
+        features = len(x)
+        levels = [Level(torch.zeros(1, 1, features), 1, rng, last=False)] if self.firstdense else []
+        for depth in range(self.nlayers):
+            parents = self._parents(depth)
+            centres = uniform(rng, 0.5, parents, self.ncomp, features)
+            sums = self.ncomp if self.sharing == "dense" and depth else parents
+            levels.append(Level(centres, sums, rng, last=depth == self.nlayers - 1))
+        return LayeredSPTN(levels)
+
+    def footprint(self, features: int) -> Footprint:
+        nodes = self.firstdense + sum(self._parents(depth) * self.ncomp for depth in range(self.nlayers))
+        rotations = 2 * nodes - self._parents(self.nlayers - 1) * self.ncomp
+        parameters = (rotations * min(features, MAX_REFLECTIONS) + 2 * nodes) * features
+        paths = self.ncomp**self.nlayers
+        return Footprint(parameters, paths * (4 * features + 4), paths * features * (features + 1))
+
+    def _parents(self, depth: int) -> int:
+        return self.ncomp**depth if self.sharing == "none" else 1

@@ -1,0 +1,104 @@
+"""The protocol that every detector meets, ours or a user's, and fitting many detectors at once."""
+
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from time import perf_counter
+from typing import Any, NamedTuple, Protocol, Self, TypeVar, runtime_checkable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pyqad.errors import FitError, describe
+
+
+@runtime_checkable
+class Detector(Protocol):
+    """Made by any callable that takes hyperparameters as keywords. See docs/adding-a-model.md.
+
+    Optional on the callable: `search_space` and `published_space`, each a `Space`. Optional on the class:
+    `fit_stack(detectors, Xs, X_vals)`, which returns one `Outcome` each, and `stacking(rows, features)`,
+    which returns a `Stacking`. Optional after a fit: `history_`, `n_iter_`, `n_params_`, `stop_reason_`.
+    """
+
+    def fit(self, X: Any, y: Any = None, *, X_val: Any = None) -> Self:
+        """Learn from `X`, rows × features. `X_val` holds the host's normal validation rows."""
+
+    def anomaly_score(self, X: Any) -> NDArray:
+        """One score per row; higher is more anomalous."""
+
+
+Factory = Callable[..., Detector]
+Space = Mapping[str, Sequence[Any]]  # the values that a search may give each hyperparameter
+D = TypeVar("D", bound=Detector)
+
+
+class Outcome(NamedTuple):
+    seconds: float  # for a member of a stack, its share
+    error: Exception | None = None
+
+
+class Stacking(NamedTuple):
+    """What a planner needs to know of an unfitted detector."""
+
+    key: Any  # detectors of one class with equal keys gain from one `fit_stack` call
+    members: int  # the most that one call should take
+    cost: float  # a rough guess at its seconds, only to start long fits first
+
+
+def attempt(fit: Callable[..., object], *args: Any, **kwargs: Any) -> Outcome:
+    started = perf_counter()
+    try:
+        fit(*args, **kwargs)
+    except Exception as error:  # a user's detector can fail in any way; the outcome carries the reason
+        return Outcome(perf_counter() - started, error)
+    return Outcome(perf_counter() - started)
+
+
+def fit_each(detectors: Sequence[Detector], Xs: Sequence[Any], X_vals: Sequence[Any]) -> list[Outcome]:
+    """Fit every detector, in stacks where its class can. A failure is an outcome and stops no other fit."""
+    by_class = defaultdict(list)
+    for index, detector in enumerate(detectors):
+        by_class[type(detector)].append(index)
+    outcomes: dict[int, Outcome] = {}
+    for kind, indices in by_class.items():
+        if hasattr(kind, "fit_stack"):
+            group = ([items[i] for i in indices] for items in (detectors, Xs, X_vals))
+            outcomes.update(zip(indices, kind.fit_stack(*group), strict=True))
+        else:
+            outcomes.update((i, attempt(detectors[i].fit, Xs[i], X_val=X_vals[i])) for i in indices)
+    return [outcomes[index] for index in range(len(detectors))]
+
+
+def fit_many(detectors: Sequence[D], Xs: Sequence[Any], X_vals: Sequence[Any] | None = None) -> list[D]:
+    """Fit each detector on its own `X`, and return the detectors. Those that share a shape train as one stack.
+
+    A fit that diverges or does not fit in memory fails alone: a warning gives the reason, and so does any
+    use of that detector. Any other error, such as invalid input, is raised once the rest are fitted.
+
+    >>> from pyqad import MAF
+    >>> X = np.random.default_rng(0).normal(size=(200, 3))
+    >>> detectors = fit_many([MAF(max_iter=20, random_state=seed) for seed in range(5)], [X] * 5)
+    """
+    detectors = list(detectors)
+    X_vals = [None] * len(detectors) if X_vals is None else X_vals
+    for name, tables in (("Xs", Xs), ("X_vals", X_vals)):
+        if len(tables) != len(detectors):
+            raise ValueError(f"{name} needs one table per detector: got {len(tables)} for {len(detectors)}")
+    if len(set(map(id, detectors))) < len(detectors):
+        raise ValueError("the same detector object appears twice; make one detector per fit")
+    for index, (_, error) in enumerate(fit_each(detectors, Xs, X_vals)):
+        if isinstance(error, FitError):
+            warnings.warn(f"detector {index} is not fitted. {describe(error)}", RuntimeWarning, stacklevel=2)
+        elif error is not None:
+            error.add_note(f"while fitting detector {index}")
+            raise error
+    return detectors
+
+
+def checked_scores(detector: Detector, X: NDArray) -> NDArray:
+    """The detector's anomaly scores as a float64 vector, one per row."""
+    scores = np.asarray(detector.anomaly_score(X), dtype=np.float64)
+    if scores.shape not in ((len(X),), (len(X), 1)):
+        raise ValueError(f"anomaly_score must give one score per row: got shape {scores.shape} for {len(X)} rows")
+    return scores.ravel()

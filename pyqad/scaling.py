@@ -1,0 +1,87 @@
+"""Column scaling that a few stray cells cannot spoil, as a bijection with a known Jacobian."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+SAMPLE_ROWS = 50_000  # enough to fix a scale
+ROWS_PER_STRAY = 500  # at most one cell in this many, and at least one, can count as stray at each end
+TAIL_START = 6.0  # in standard deviations
+LARGEST = float(np.finfo(np.float64).max)
+
+
+def spread(rows: int, count: int) -> NDArray:
+    """At most `count` evenly spaced indices below `rows`."""
+    count = min(rows, count)
+    return np.arange(count) * rows // max(1, count)
+
+
+def thin(X: NDArray, count: int) -> NDArray:
+    """At most `count` evenly spaced rows."""
+    return X if len(X) <= count else X[spread(len(X), count)]
+
+
+def moments(X: NDArray, where: NDArray | bool = True) -> tuple[NDArray, NDArray]:
+    """Each column's mean and standard deviation. A column that is constant up to rounding gets scale 1."""
+    magnitude = np.abs(X).max(0, where=where, initial=np.finfo(np.float64).tiny)
+    relative = np.where(where, X, 0) / magnitude  # so that no square overflows
+    deviation = relative.std(0, where=where)
+    constant = deviation < 1e-14
+    return relative.mean(0, where=where) * magnitude, np.where(constant, 1.0, deviation * magnitude)
+
+
+@dataclass(frozen=True)
+class Scaler:
+    centre: NDArray
+    scale: NDArray
+    inner: NDArray  # (2, features): each column's range without its most extreme cells
+
+    @classmethod
+    def fit(cls, X: NDArray) -> Self:
+        ordered = np.sort(thin(X, SAMPLE_ROWS).astype(np.float64), 0)
+        rows = len(ordered)
+        strays = -(-rows // ROWS_PER_STRAY) if rows >= 10 else 0
+        inner = ordered[[strays, -1 - strays]]
+        ordered = _tamed(ordered, inner)
+        low, high = ordered[[rows // 20, -1 - rows // 20]]
+        bulk = _within(ordered, low, high, spans=5) | (low == high)
+        return cls(*moments(ordered, bulk), inner)
+
+    def tame(self, X: NDArray) -> NDArray:
+        """Pull stray cells back into their column's range. For rows to learn from, never for rows to score."""
+        return _tamed(X, self.inner)
+
+    def standardise(self, X: NDArray) -> NDArray:
+        with np.errstate(over="ignore"):
+            return (X - self.centre) / self.scale
+
+    def transform(self, X: NDArray) -> tuple[NDArray, NDArray | float]:
+        """Standardise, and compress the far tails logarithmically. Also returns log |det| of the Jacobian."""
+        scaled = self.standardise(X)
+        log_determinant = -np.log(self.scale).sum()
+        far = np.abs(scaled) > TAIL_START
+        if not far.any():
+            return scaled, log_determinant
+        cells = scaled[far]
+        excess = np.log1p(np.minimum(np.abs(cells), LARGEST) - TAIL_START)
+        scaled[far] = np.copysign(TAIL_START + excess, cells)
+        return scaled, log_determinant - np.bincount(far.nonzero()[0], excess, len(X))
+
+    def invert(self, scaled: NDArray) -> NDArray:
+        excess = np.maximum(np.abs(scaled) - TAIL_START, 0)
+        with np.errstate(over="ignore"):
+            X = self.centre + self.scale * (scaled + np.copysign(np.expm1(excess) - excess, scaled))
+        return X.clip(-LARGEST, LARGEST)
+
+
+def _within(X: NDArray, low: NDArray, high: NDArray, spans: float) -> NDArray:
+    with np.errstate(over="ignore"):
+        margin = spans * (high - low)
+        return (low - margin <= X) & (high + margin >= X)
+
+
+def _tamed(X: NDArray, inner: NDArray) -> NDArray:
+    low, high = inner
+    return np.where(_within(X, low, high, spans=2), X, X.clip(low, high))

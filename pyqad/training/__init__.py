@@ -1,0 +1,1 @@
+"""One training loop, for a stack of members that share a shape."""

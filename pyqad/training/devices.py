@@ -1,0 +1,78 @@
+"""Where a stack runs, and how much of it fits there."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import psutil
+import torch
+
+from pyqad.errors import FitError
+from pyqad.models.base import Footprint
+
+# Each parameter is held as the member's own copy, the weight, its best value, two moments, a mask, a
+# gradient and autograd's copy of it.
+COPIES_PER_PARAMETER = 8
+# On the CPU a stack pays while it stays near the caches. Fixed figures also keep a study's plan repeatable.
+CPU_STACK_FLOATS = 6_000_000
+CPU_CHUNK_FLOATS = 4_000_000
+CPU_MAX_FLOATS = 128_000_000
+GPU_FLOATS = 1_000_000_000
+MAX_MEMBERS = {"cpu": 60, "cuda": 500}
+EFFICIENT_ROWS = 512  # matrix products lose speed on fewer
+
+
+def resolve_device(device: str | torch.device) -> torch.device:
+    if str(device) == "auto":
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        resolved = torch.device(device)
+    except RuntimeError:
+        resolved = None
+    if resolved is None or resolved.type not in MAX_MEMBERS:
+        raise ValueError(f"device must be 'auto', 'cpu', 'cuda' or 'cuda:N'; got {device!r}")
+    if resolved.type == "cuda" and (resolved.index or 0) >= (found := torch.cuda.device_count()):
+        raise ValueError(
+            f"device {str(device)!r} is not available: PyTorch {torch.__version__} finds {found} CUDA "
+            f"device(s). Use device='cpu' or 'auto'."
+        )
+    return resolved
+
+
+def members_per_stack(footprint: Footprint, batchsize: int, device: torch.device) -> int:
+    floats = COPIES_PER_PARAMETER * footprint.parameters + batchsize * footprint.floats_per_row
+    budget = CPU_STACK_FLOATS if device.type == "cpu" else GPU_FLOATS
+    return max(1, min(budget // floats, MAX_MEMBERS[device.type]))
+
+
+def rows_per_chunk(footprint: Footprint, members: int, device: torch.device) -> int:
+    """How many rows a model should take at once, so that memory does not grow with the rows."""
+    floats = members * footprint.floats_per_row
+    if device.type != "cpu":
+        return max(1, GPU_FLOATS // floats)
+    return max(1, CPU_CHUNK_FLOATS // floats, min(EFFICIENT_ROWS, CPU_MAX_FLOATS // floats))
+
+
+def require_memory(footprint: Footprint, batchsize: int, dtype: torch.dtype, device: torch.device) -> None:
+    """Refuse a member that would not fit, before anything is allocated for it."""
+    rows = min(batchsize, rows_per_chunk(footprint, 1, device))
+    needed = dtype.itemsize * (COPIES_PER_PARAMETER * footprint.parameters + rows * footprint.floats_per_row)
+    if device.type == "cpu":
+        available = psutil.virtual_memory().available // 2  # other workers may be about to allocate too
+    else:
+        available = torch.cuda.get_device_properties(device).total_memory
+    if needed > available:
+        raise FitError(
+            f"not enough memory: a model with {footprint.parameters:,} parameters needs about "
+            f"{needed / 1e9:,.1f} GB to train, and {available / 1e9:,.1f} GB can be used on {device}"
+        )
+
+
+@contextmanager
+def flushed_denormals() -> Iterator[None]:
+    """Idle Adam moments and far mixture components decay into denormals, which stall many CPUs."""
+    was_flushing = (torch.tensor(1e-30, dtype=torch.float32) * 1e-10).item() == 0
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(was_flushing)

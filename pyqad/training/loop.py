@@ -1,0 +1,114 @@
+"""The training loop."""
+
+import time
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from pyqad.losses import Loss, QuantileLoss
+from pyqad.models.base import Model
+from pyqad.training.batches import Rows
+from pyqad.training.devices import flushed_denormals, rows_per_chunk
+from pyqad.training.members import Member, Shape
+from pyqad.training.stack import Stack
+
+OVERFLOW = 1e30  # the loss of a validation row whose score is not finite
+# Below this many multiplications a pass is all overhead, and a second one costs more than it saves.
+SECOND_PASS_PRODUCTS = 3_000_000
+
+MakeLoss = Callable[[Sequence[Member], int, Tensor], Loss]  # (members, batch size, like) ↦ their loss
+
+
+def quantile_loss(members: Sequence[Member], rows: int, like: Tensor) -> Loss:
+    return QuantileLoss([member.interval for member in members], rows, like)
+
+
+def train(members: Sequence[Member], shape: Shape, make_loss: MakeLoss = quantile_loss) -> None:
+    """Train `members` as one stack. Each leaves it, with its best weights, as soon as it is done."""
+    stack = Stack(sorted(members, key=lambda member: (member.lr, member.wreg)), shape)
+    rows = Rows(members, shape)
+    with flushed_denormals(), torch.enable_grad():
+        while stack.members:
+            trainer = Trainer(stack, rows, shape, make_loss(stack.members, shape.batchsize, stack.weights))
+            while not (finished := trainer.run_until_check()):
+                pass
+            stack.release(finished)
+
+
+class Trainer:
+    """Trains a stack for as long as it keeps the same members."""
+
+    def __init__(self, stack: Stack, rows: Rows, shape: Shape, loss: Loss) -> None:
+        self.stack, self.rows, self.shape, self.loss = stack, rows, shape, loss
+        self.members, self.model = stack.members, stack.model
+        footprint = shape.architecture.footprint(shape.features)
+        self.chunk = rows_per_chunk(footprint, len(self.members), shape.device)
+        self.validation = rows.validation(self.members)
+        # Ranking first, with no gradient, leaves a backward pass over the kept rows only. It is also the way
+        # to rank on exact scores when training on estimates, and across the chunks of a large batch.
+        saves_work = (
+            2 * loss.weights.shape[1] < shape.batchsize
+            and len(self.members) * shape.batchsize * footprint.products_per_row > SECOND_PASS_PRODUCTS
+        )
+        must = self.model.needs_probe or shape.batchsize > self.chunk
+        self.ranks_first = not (loss.keeps_all or self.model.couples_rows) and (must or saves_work)
+
+    def run_until_check(self) -> list[int]:
+        """Train up to the next check, and return the indices of the members that are done."""
+        members, shape = self.members, self.shape
+        started = time.perf_counter()
+        deadline = started + len(members) * (shape.max_train_time - members[0].seconds)
+        steps = min(shape.check_interval, shape.max_iter - members[0].steps)
+        losses = []
+        self.model.train()
+        for batch in self.rows.batches(members, steps, probes=self.model.needs_probe):
+            losses.append(self._step(batch))
+            if time.perf_counter() > deadline:
+                break
+        training_losses = torch.stack(losses, 1).cpu().numpy()
+        validation_losses = self._validate()
+        share = (time.perf_counter() - started) / len(members)
+        improved = []
+        for index, member in enumerate(members):
+            member.record(training_losses[index], validation_losses[index], share, shape)
+            if member.checks_since_best == 0:
+                improved.append(index)
+        self.stack.checkpoint(improved)
+        return [index for index, member in enumerate(members) if member.stop_reason]
+
+    def _step(self, batch: Tensor) -> Tensor:
+        """One optimiser step. Returns each member's loss."""
+        model, loss, features = self.model, self.loss, self.shape.features
+        if self.ranks_first:
+            kept = loss.kept_rows(score_in_chunks(model, batch[:, :features], self.chunk))
+            batch = batch.gather(2, kept[:, None].expand(-1, batch.shape[1], -1))
+        if batch.shape[2] <= self.chunk or model.couples_rows:
+            values = self._differentiate(batch, loss.weights, first=True)
+        else:
+            parts = zip(batch.split(self.chunk, 2), loss.weights.split(self.chunk, 1), strict=True)
+            values = torch.stack([self._differentiate(*part, first=not i) for i, part in enumerate(parts)]).sum(0)
+        self.stack.update()
+        return values
+
+    def _differentiate(self, x: Tensor, weights: Tensor, *, first: bool) -> Tensor:
+        scores = self.model.estimate(*x.chunk(2, 1)) if self.model.needs_probe else self.model(x)
+        if not (self.ranks_first or self.loss.keeps_all):
+            scores = scores.gather(1, self.loss.kept_rows(scores))
+        self.stack.add_gradient(scores, weights, first=first)
+        return (scores.detach() * weights).sum(1)
+
+    def _validate(self) -> Sequence[float | None]:
+        if self.shape.calibration_rows:
+            with torch.no_grad():
+                self.model.calibrate(self.rows.calibration(self.members))
+        if all(member.patience is None for member in self.members):
+            return [None] * len(self.members)
+        x, weights = self.validation
+        scores = score_in_chunks(self.model.eval(), x, self.chunk)
+        return (-(scores.nan_to_num(-OVERFLOW, -OVERFLOW, -OVERFLOW) * weights).sum(1)).tolist()
+
+
+def score_in_chunks(model: Model, x: Tensor, chunk: int) -> Tensor:
+    with torch.no_grad():
+        return model(x) if x.shape[2] <= chunk else torch.cat([model(part) for part in x.split(chunk, 2)], 1)
