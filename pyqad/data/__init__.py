@@ -1,0 +1,1 @@
+"""Data sets for studies, and their splits."""

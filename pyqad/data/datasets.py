@@ -1,0 +1,70 @@
+"""Labelled data sets, by name."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pyqad.data import loda
+from pyqad.data.bundled import BUNDLED
+from pyqad.digests import digest
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Normal and anomalous rows, each rows × features, in their own units."""
+
+    name: str
+    normal: NDArray
+    anomalous: NDArray
+
+    def __post_init__(self) -> None:
+        for part in ("normal", "anomalous"):
+            rows = np.asarray(getattr(self, part), dtype=np.float64)
+            if rows.ndim != 2 or not rows.size:
+                raise ValueError(f"{self.name}: the {part} rows must be a non-empty table; got shape {rows.shape}")
+            if not np.isfinite(rows).all():
+                row, column = np.argwhere(~np.isfinite(rows))[0] + 1
+                raise ValueError(f"{self.name}: {part} row {row} has NaN or infinity in column {column}")
+            object.__setattr__(self, part, rows)
+        if self.normal.shape[1] != self.anomalous.shape[1]:
+            raise ValueError(
+                f"{self.name}: the normal rows have {self.normal.shape[1]} columns, "
+                f"but the anomalous rows have {self.anomalous.shape[1]}"
+            )
+
+    @cached_property
+    def digest(self) -> str:
+        return digest(self.normal, self.anomalous)
+
+
+def load_dataset(name: str, data: str | PathLike[str] | None = None) -> Dataset:
+    """A set in the folder `data`, a bundled set, or, with no folder, a Loda set that is downloaded once."""
+    known = {known.lower(): known for known in [*BUNDLED, *_collection(data)]}
+    found = known.get(name.strip().lower())
+    if found is None:
+        raise ValueError(f"unknown data set {name!r}; choose from {', '.join(known.values())}")
+    if data is not None and (Path(data) / found).is_dir():
+        return Dataset(found, *loda.read(Path(data) / found))
+    return Dataset(found, *(BUNDLED[found]() if found in BUNDLED else loda.read(loda.download(found))))
+
+
+def load_datasets(wanted: Iterable[str | Dataset] | None, data: str | PathLike[str] | None) -> list[Dataset]:
+    """`"all"` is every set in `data`, or all of Loda. None is every set in `data`, or the bundled ones."""
+    if wanted is None:
+        wanted = list(BUNDLED) if data is None else ["all"]
+    datasets: dict[str, Dataset] = {}
+    for entry in wanted:
+        for each in _collection(data) if isinstance(entry, str) and entry.lower() == "all" else [entry]:
+            dataset = each if isinstance(each, Dataset) else load_dataset(each, data)
+            if datasets.setdefault(dataset.name, dataset).digest != dataset.digest:
+                raise ValueError(f"two different data sets are named {dataset.name!r}")
+    return list(datasets.values())
+
+
+def _collection(data: str | PathLike[str] | None) -> list[str]:
+    return loda.names() if data is None else loda.names_in(Path(data))

@@ -1,0 +1,1 @@
+"""Metrics, selections and ranks, from records alone."""

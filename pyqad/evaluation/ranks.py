@@ -1,0 +1,48 @@
+"""Comparing methods by their average rank over data sets."""
+
+import pandas as pd
+
+from pyqad.evaluation.metrics import METRIC_COLUMNS
+from pyqad.evaluation.selection import select
+
+
+def rank_table(
+    runs: pd.DataFrame,
+    metric: str = "tst_auc",
+    *,
+    criterion: str | None = None,
+    selection: str = "mean_max",
+    ranks: str = "average",
+) -> pd.DataFrame:
+    """Data sets × methods, followed by the rows MEAN and RANK. A method with no result on a set ranks last.
+
+    Configurations are chosen on `criterion`, by default the metric's validation twin. With
+    `ranks="upstream"` the table is GenerativeAD.jl's: values are rounded to two decimals before ranking,
+    ties share the best rank, and MEAN_STD and MEAN_TOP10_STD take the place of MEAN.
+    """
+    if metric not in METRIC_COLUMNS:
+        raise ValueError(f"unknown metric {metric!r}; choose from {', '.join(METRIC_COLUMNS)}")
+    if ranks not in ("average", "upstream"):
+        raise ValueError(f"ranks must be 'average' or 'upstream'; got {ranks!r}")
+    if runs.empty:
+        raise ValueError("there are no runs to rank")
+    chosen = select(runs, criterion or "val" + metric[3:], selection)
+    values = chosen.pivot(index="dataset", columns="method", values=metric)
+    if ranks == "average":
+        summary = {"MEAN": values.mean(skipna=False), "RANK": rank_methods(values).mean()}
+    else:
+        values = values.round(2)
+        spreads = chosen.groupby("method")[[f"{metric}_std", f"{metric}_top_10_std"]]
+        spread, top_spread = spreads.agg(lambda column: column.mean(skipna=False)).round(2).T.to_numpy()
+        summary = {
+            "MEAN_STD": spread,
+            "MEAN_TOP10_STD": top_spread,
+            "RANK": rank_methods(values, ties="min").mean().round(1),
+        }
+    return pd.concat([values, pd.DataFrame(summary, index=values.columns).T]).rename_axis("dataset")
+
+
+def rank_methods(values: pd.DataFrame, ties: str = "average") -> pd.DataFrame:
+    """Ranks within each row, 1 for the highest value and last for NaN."""
+    # Means of the same fractions, summed in another order, are still a tie.
+    return values.round(12).rank(axis=1, ascending=False, method=ties, na_option="bottom")

@@ -1,0 +1,108 @@
+"""Choosing each method's configuration on validation rows, in GenerativeAD.jl's two ways."""
+
+import warnings
+from collections.abc import Sequence
+
+import pandas as pd
+
+from pyqad.evaluation.metrics import METRIC_COLUMNS
+from pyqad.records import TIME_COLUMNS
+
+KEYS = ["dataset", "method"]
+MIN_SEEDS = 3
+
+
+def select(
+    runs: pd.DataFrame,
+    criterion: str = "val_auc",
+    selection: str = "mean_max",
+    *,
+    min_seeds: int | None = None,
+) -> pd.DataFrame:
+    """One row per data set and method, with the mean and spread of every metric of its chosen runs.
+
+    "mean_max" averages each configuration over its seeds and takes the best. It ignores configurations with
+    fewer than `min_seeds` successful seeds: by default 3, or all of the method's seeds if it has fewer.
+    "max_mean" takes the best configuration for each seed and averages those.
+    A method with nothing to choose from keeps its row, with NaN metrics.
+    """
+    if not criterion.startswith("val_") or criterion not in runs:
+        raise ValueError(f"criterion must be a validation metric such as 'val_auc'; got {criterion!r}")
+    if selection not in ("mean_max", "max_mean"):
+        raise ValueError(f"selection must be 'mean_max' or 'max_mean'; got {selection!r}")
+    runs = with_labels(runs)
+    failed = runs["status"] != "ok" if "status" in runs else pd.Series(False, runs.index)
+    usable = runs[~failed & runs[criterion].notna()]
+    columns = [column for column in (*METRIC_COLUMNS, *TIME_COLUMNS) if column in runs]
+    if selection == "max_mean":
+        chosen = _max_mean(usable, criterion, columns)
+    else:
+        tried = runs.groupby(KEYS)["seed"].transform("nunique")
+        enough = usable.groupby([*KEYS, "phash"])["seed"].transform("nunique") >= (
+            min_seeds or tried[usable.index].clip(upper=MIN_SEEDS)
+        )
+        chosen = _mean_max(usable[enough], criterion, columns)
+    groups = runs.assign(failed=failed).groupby(KEYS)
+    summary = groups[[column for column in ("modelname", "interval") if column in runs]].first()
+    summary = summary.assign(dsamples=groups["phash"].nunique(), failed=groups["failed"].sum())
+    return summary.join(chosen).reset_index()
+
+
+def with_labels(runs: pd.DataFrame) -> pd.DataFrame:
+    """Add `method`, and extend it and `dataset` until runs that are not alike have different labels."""
+    runs = runs.reset_index(drop=True)
+    method = runs["modelname"].astype(str)
+    if "interval" in runs:
+        method = (method + " " + runs["interval"].fillna("").astype(str)).str.rstrip()
+    runs = runs.assign(method=method)
+    for label, column, within in (
+        ("dataset", "contamination", ["dataset"]),
+        ("method", "host", ["method"]),
+        ("method", "scaling", ["method"]),
+        ("dataset", "data", ["dataset", "method"]),
+    ):
+        if column in runs:
+            mixed = (runs.groupby(within)[column].transform("nunique") > 1).groupby(runs[label]).transform("any")
+            if mixed.any():
+                suffix = f" [{column} " + runs[column].astype(str) + "]"
+                runs[label] = runs[label].where(~mixed, runs[label] + suffix)
+    if "split" in runs:
+        splits = runs[runs["split"] != ""].groupby(["dataset", "seed"])["split"].nunique()
+        if names := splits[splits > 1].index.unique("dataset").tolist():
+            warnings.warn(f"the methods were not run on the same splits of {', '.join(names)}", stacklevel=3)
+    return runs
+
+
+def _mean_max(runs: pd.DataFrame, criterion: str, columns: list[str]) -> pd.DataFrame:
+    by = [*KEYS, "phash"]
+    groups = runs.groupby(by, sort=False)
+    configurations = pd.concat(
+        [
+            groups.size().rename("psamples"),
+            groups["parameters"].first(),
+            _aggregate(runs, by, columns, "mean"),
+            _aggregate(runs, by, columns, "std").add_suffix("_std"),
+        ],
+        axis=1,
+    ).reset_index()
+    best = _best(configurations, KEYS, criterion, columns)
+    return best.assign(dsamples_valid=configurations.groupby(KEYS).size())
+
+
+def _max_mean(runs: pd.DataFrame, criterion: str, columns: list[str]) -> pd.DataFrame:
+    best = _best(runs, [*KEYS, "seed"], criterion, columns).reset_index()
+    means = _aggregate(best, KEYS, [*columns, *(f"{column}_top_10_std" for column in columns)], "mean")
+    return means.join(_aggregate(best, KEYS, columns, "std").add_suffix("_std"))
+
+
+def _best(table: pd.DataFrame, by: list[str], criterion: str, columns: list[str]) -> pd.DataFrame:
+    """Each group's best row, the first of any tie, beside the spread of the group's ten best."""
+    groups = table.sort_values(criterion, ascending=False, kind="stable").groupby(by)
+    spread = _aggregate(groups.head(10), by, columns, "std").add_suffix("_top_10_std")
+    return groups.head(1).set_index(by).join(spread)
+
+
+def _aggregate(table: pd.DataFrame, by: list[str], columns: Sequence[str], how: str) -> pd.DataFrame:
+    """A statistic of each group that is NaN if any of its values is."""
+    groups = table.astype(dict.fromkeys(columns, float)).groupby(by, sort=False)[list(columns)]
+    return groups.agg(how).where(groups.count().eq(groups.size(), axis=0)).copy()  # the copy defragments

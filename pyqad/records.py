@@ -1,0 +1,107 @@
+"""The record of one run. Every host yields the same one."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pyqad.digests import digest, exact_json
+from pyqad.errors import describe
+from pyqad.evaluation.metrics import METRIC_COLUMNS, compute_metrics
+
+PARTS = ("tr", "val", "tst")
+TIME_COLUMNS = ("fit_t", "tr_eval_t", "tst_eval_t", "val_eval_t")
+MAX_ERROR_LENGTH = 500
+
+
+@dataclass(frozen=True, kw_only=True)
+class Identity:
+    """All that decides a run."""
+
+    modelname: str
+    dataset: str
+    seed: int
+    interval: str  # "l:r", or "" for a model that has none
+    config: Mapping[str, Any]  # the hyperparameters that the search chose
+    definition: str  # a digest of what else defines the detector, such as its defaults
+    contamination: float
+    host: str
+    scaling: str
+    data: str  # digests of the data set and of its split
+    split: str
+
+    @property
+    def run_id(self) -> str:
+        return digest(vars(self) | {"config": dict(self.config)})
+
+    def row(self) -> dict[str, Any]:
+        row = asdict(self)
+        del row["definition"]
+        return row | {
+            "run_id": self.run_id,
+            "phash": digest(dict(self.config), self.definition),
+            "parameters": "_".join(f"{name}={_as_text(value)}" for name, value in sorted(self.config.items())),
+            "config": exact_json(dict(self.config)),
+        }
+
+
+class Scored(NamedTuple):
+    scores: NDArray
+    labels: NDArray
+    seconds: float
+
+
+@dataclass
+class Record:
+    row: dict[str, Any]  # numbers and text
+    arrays: dict[str, NDArray] = field(default_factory=dict)  # vectors
+
+
+OUTCOME_DEFAULTS = {
+    "status": "ok",
+    "error": "",
+    "stop_reason": "",
+    "npars": 0,
+    "niter": 0,
+    **dict.fromkeys(TIME_COLUMNS, np.nan),
+    "fs_fit_t": 0.0,
+    "fs_eval_t": 0.0,
+    **dict.fromkeys(METRIC_COLUMNS, np.nan),
+}
+COLUMNS = (
+    *("modelname", "dataset", "seed", "interval", "parameters"),
+    *OUTCOME_DEFAULTS,
+    *("contamination", "host", "scaling", "config", "phash", "data", "split", "run_id"),
+)
+
+
+def failed_record(identity: Identity, reason: str, **columns: Any) -> Record:
+    failure = {"status": "failed", "error": reason[:MAX_ERROR_LENGTH]}
+    return Record(identity.row() | OUTCOME_DEFAULTS | columns | failure)
+
+
+def scored_record(
+    identity: Identity, parts: Mapping[str, Scored], history: Mapping[str, NDArray], **columns: Any
+) -> Record:
+    """The record of a run that gave scores for `PARTS`. If any is NaN, the run has failed, and they are kept."""
+    arrays = {f"history.{name}": values for name, values in history.items()}
+    for name, part in parts.items():
+        arrays[f"{name}_scores"] = np.asarray(part.scores, dtype=np.float64)
+        arrays[f"{name}_labels"] = np.asarray(part.labels).astype(np.int8)
+        columns[f"{name}_eval_t"] = part.seconds
+    metrics: dict[str, float] = {}
+    try:
+        for name, (scores, labels, _) in parts.items():
+            if missing := np.isnan(scores).sum():
+                raise ValueError(f"{missing} of the {len(scores)} {name}_scores are NaN")
+            if name != "tr":
+                metrics |= {f"{name}_{metric}": value for metric, value in compute_metrics(scores, labels).items()}
+    except ValueError as error:
+        return Record(failed_record(identity, describe(error), **columns).row, arrays)
+    return Record(identity.row() | OUTCOME_DEFAULTS | columns | metrics, arrays)
+
+
+def _as_text(value: Any) -> str:
+    return value if isinstance(value, str) else exact_json(value)

@@ -1,0 +1,1 @@
+"""The result store: a folder of HDF5 files, described in docs/results.md."""

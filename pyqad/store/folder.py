@@ -1,0 +1,121 @@
+"""A folder of pieces that many processes may read, add to and merge at once, with no locks."""
+
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from typing import TypeVar
+
+import pandas as pd
+from numpy.typing import NDArray
+
+from pyqad.records import COLUMNS, Record
+from pyqad.store.pieces import PATTERN, DamagedFileError, read_records, read_table, write_piece
+
+T = TypeVar("T")
+MERGE_BELOW_BYTES = 32 << 20
+PIECES_BETWEEN_MERGES = 200
+ORDER = ["dataset", "modelname", "interval", "parameters", "seed", "run_id"]
+
+
+def read_results(folder: str | PathLike[str]) -> pd.DataFrame:
+    """One row per run, failed ones included. docs/results.md lists the columns."""
+    return _joined(_read_all(Path(folder), read_table))
+
+
+def read_arrays(folder: str | PathLike[str], run_ids: Iterable[str]) -> dict[str, dict[str, NDArray]]:
+    """The raw scores, labels and training history of these runs, by run_id and then by name."""
+    wanted = frozenset([run_ids] if isinstance(run_ids, str) else run_ids)
+    records = _distinct(r for piece in _read_all(Path(folder), partial(read_records, run_ids=wanted)) for r in piece)
+    arrays = {record.row["run_id"]: record.arrays for record in records}
+    if missing := wanted - arrays.keys():
+        raise KeyError(f"{folder} has no run {min(missing)}")
+    return arrays
+
+
+class Store:
+    """The writing side. Leaving its `with` block merges what was added."""
+
+    def __init__(self, folder: str | PathLike[str]) -> None:
+        self.folder = Path(folder)
+        if self.folder.exists() and not self.folder.is_dir():
+            raise NotADirectoryError(f"{self.folder} is a file; results need a folder")
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self._unmerged = 0
+
+    def __enter__(self) -> "Store":
+        return self
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        if error_type is None and self._unmerged:
+            self.merge()
+
+    def intact_runs(self) -> pd.DataFrame:
+        """The runs that are whole. A damaged file is named and set aside, so that its runs are done again."""
+        return _joined(_read_all(self.folder, partial(read_table, verify=True), set_aside=True))
+
+    def add(self, records: Sequence[Record]) -> None:
+        if records:
+            write_piece(self.folder, records)
+            self._unmerged += 1
+        if self._unmerged >= PIECES_BETWEEN_MERGES:
+            self.merge()
+
+    def merge(self) -> None:
+        """Join small files, which are slow to read. A file goes only once its runs are safe in another."""
+        self._unmerged = 0
+        sources: dict[Path, list[Record]] = {}
+        size = 0
+        for path in sorted(self.folder.glob(PATTERN)):
+            with suppress(FileNotFoundError, DamagedFileError):  # merged by another, or for readers to name
+                if (own_size := path.stat().st_size) < MERGE_BELOW_BYTES:
+                    sources[path] = read_records(path)
+                    size += own_size
+            if size >= 3 * MERGE_BELOW_BYTES:
+                self._replace(sources)
+                sources, size = {}, 0
+        self._replace(sources)
+
+    def _replace(self, sources: dict[Path, list[Record]]) -> None:
+        if len(sources) > 1:
+            merged = write_piece(self.folder, _distinct(r for records in sources.values() for r in records))
+            for path in sources.keys() - {merged}:
+                path.unlink(missing_ok=True)
+
+
+def _read_all(folder: Path, read: Callable[[Path], T], *, set_aside: bool = False) -> list[T]:
+    if not folder.is_dir():
+        raise FileNotFoundError(f"there is no results folder at {folder}")
+    pieces = []
+    seen: set[Path] = set()
+    # A merge may replace files meanwhile, so list the folder until it shows nothing new.
+    while unseen := sorted(set(folder.glob(PATTERN)) - seen):
+        seen.update(unseen)
+        for path in unseen:
+            try:
+                pieces.append(read(path))
+            except FileNotFoundError:
+                continue
+            except DamagedFileError as error:
+                warnings.warn(f"{error}. Its runs count as missing, and a study does them again.", stacklevel=3)
+                if set_aside:
+                    with suppress(FileNotFoundError):
+                        path.replace(path.with_suffix(".damaged"))
+    return pieces
+
+
+def _distinct(records: Iterable[Record]) -> list[Record]:
+    """One record per run: a success, if a retry gave one."""
+    ordered = sorted(records, key=lambda record: record.row["status"] == "ok")
+    return list({record.row["run_id"]: record for record in ordered}.values())
+
+
+def _joined(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    if not tables:
+        return pd.DataFrame(columns=list(COLUMNS))
+    runs = pd.concat(tables, ignore_index=True)
+    runs = runs.sort_values("status", key=lambda status: status != "ok", kind="stable").drop_duplicates("run_id")
+    columns = [*COLUMNS, *sorted(set(runs) - set(COLUMNS))]
+    return runs.sort_values(ORDER, ignore_index=True)[columns]

@@ -1,0 +1,1 @@
+"""The benchmark protocol: data sets × models × intervals × configurations × seeds."""
