@@ -7,13 +7,13 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.base import BaseEstimator
 from sklearn.ensemble import IsolationForest
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics.pairwise import pairwise_kernels
 from sklearn.svm import OneClassSVM
-from sklearn.utils.validation import check_is_fitted
 
 from pyqad.detectors.inputs import checked_rows, checked_training_rows
+from pyqad.detectors.state import State, StatefulDetector, nest, unnest
 from pyqad.protocol import Space, Stacking
 from pyqad.scaling import Scaler, thin
 
@@ -21,16 +21,17 @@ from pyqad.scaling import Scaler, thin
 FARTHEST = 1e30
 
 
-class Baseline(BaseEstimator, ABC):
+class Baseline(StatefulDetector, ABC):
     """Standardises on its training rows, and needs no validation rows."""
 
     def fit(self, X: Any, y: Any = None, *, X_val: Any = None) -> Self:
         self._fit(self._fit_scaler(X))
+        self._mark_fitted()
         return self
 
     def anomaly_score(self, X: Any) -> NDArray:
         """Higher is more anomalous."""
-        check_is_fitted(self)
+        self._require_fit()
         return self._score(self._scaled(checked_rows(self, X)))
 
     def score_samples(self, X: Any) -> NDArray:
@@ -38,9 +39,16 @@ class Baseline(BaseEstimator, ABC):
         return -self.anomaly_score(X)
 
     def _fit_scaler(self, X: Any) -> NDArray:
+        self._forget_fit()
         X = checked_training_rows(self, X, minimum=2)
         self.scaler_ = Scaler.fit(X)
         return self._scaled(X)
+
+    def _get_own_state(self) -> State:
+        return nest("scaler", vars(self.scaler_))
+
+    def _set_own_state(self, state: State) -> None:
+        self.scaler_ = Scaler(**unnest("scaler", state))
 
     def _scaled(self, X: NDArray) -> NDArray:
         return self.scaler_.standardise(X).clip(-FARTHEST, FARTHEST)
@@ -57,10 +65,11 @@ class OCSVM(Baseline):
     """One-class SVM. Its cost grows with the square of the rows, so it trains on at most `max_rows`."""
 
     kernel: str = "rbf"
-    gamma: float | str = "scale"
+    gamma: float | None = None  # 1 / features
     nu: float = 0.5
     max_rows: int = 10_000
 
+    _plain_state = ("gamma_", "support_", "coefficients_")
     published_space: ClassVar[Space] = {
         "kernel": ["rbf", "sigmoid", "poly"],
         "gamma": [round(10 ** (tenths / 10), 5) for tenths in range(-40, 21)],
@@ -78,23 +87,29 @@ class OCSVM(Baseline):
     def _fit(self, X: NDArray) -> None:
         X = thin(X, self.max_rows)
         # libsvm's tolerance is absolute, so with a large polynomial kernel it would never stop by itself.
-        self.svm_ = OneClassSVM(kernel=self.kernel, gamma=self.gamma, nu=self.nu, max_iter=50 * len(X))
+        self.gamma_ = 1 / X.shape[1] if self.gamma is None else self.gamma
+        svm = OneClassSVM(kernel=self.kernel, gamma=self.gamma_, nu=self.nu, max_iter=50 * len(X))
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            self.svm_.fit(X)
+            svm.fit(X)
+        self.support_, self.coefficients_ = svm.support_vectors_, svm.dual_coef_[0]
 
     def _score(self, X: NDArray) -> NDArray:
-        return -self.svm_.score_samples(X)
+        # As matrix products, which are many times faster than libsvm's loop over pairs of rows.
+        options = {"metric": self.kernel, "filter_params": True, "gamma": self.gamma_, "coef0": 0}
+        parts = np.array_split(X, min(len(X), 1 + len(X) * len(self.support_) // 500_000))
+        return -np.concatenate([pairwise_kernels(p, self.support_, **options) @ self.coefficients_ for p in parts])
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class IForest(Baseline):
-    """Isolation Forest."""
+    """Isolation Forest. A model file holds its rows and seed, from which the trees are grown again."""
 
     n_estimators: int = 100
     max_samples: int | float | str = "auto"
     max_features: int | float = 1.0
     random_state: int | None = None
 
+    _plain_state = ("rows_", "seed_")
     published_space: ClassVar[Space] = {
         "n_estimators": range(50, 501, 50),
         "max_samples": [tenths / 10 for tenths in range(5, 11)],
@@ -111,8 +126,15 @@ class IForest(Baseline):
 
     def _fit(self, X: NDArray) -> None:
         # With no seed, scikit-learn would draw from the global state.
-        seeded = self.get_params() | {"random_state": np.random.RandomState(self.random_state)}
-        self.forest_ = IsolationForest(**seeded).fit(X)
+        self.rows_, self.seed_ = X, int(np.random.default_rng(self.random_state).integers(2**31))
+        self._grow()
+
+    def _set_own_state(self, state: State) -> None:
+        super()._set_own_state(state)
+        self._grow()
+
+    def _grow(self) -> None:
+        self.forest_ = IsolationForest(**self.get_params() | {"random_state": self.seed_}).fit(self.rows_)
 
     def _score(self, X: NDArray) -> NDArray:
         return -self.forest_.score_samples(X)

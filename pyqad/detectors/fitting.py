@@ -102,7 +102,7 @@ def fit_in_stacks(detectors: Sequence[NeuralDetector], Xs: Sequence[Any], X_vals
     checked: list[Job | Outcome] = []
     groups = defaultdict(list)
     for detector, X, X_val in zip(detectors, Xs, X_vals, strict=True):
-        _forget_fit(detector)
+        detector._forget_fit()
         try:
             job = Job.check(detector, X, X_val)
         except (ValueError, TypeError, FitError) as error:
@@ -160,12 +160,6 @@ def _generators(detector: NeuralDetector) -> list[np.random.Generator]:
     batch_seed = init_seed if seed is None else seed
     seeds = [batch_seed, batch_seed, batch_seed if init_seed is None else init_seed]
     return [np.random.default_rng(np.random.SeedSequence(s, spawn_key=[i])) for i, s in enumerate(seeds)]
-
-
-def _forget_fit(detector: NeuralDetector) -> None:
-    """A refit that fails must not leave the old model answering for the new table."""
-    for name in [name for name in vars(detector) if name.endswith("_") and not name.startswith("_")]:
-        delattr(detector, name)
 
 
 def _failed(detector: NeuralDetector, error: Exception, seconds: float) -> Outcome:

@@ -15,6 +15,7 @@ from sklearn.utils._param_validation import StrOptions
 
 from pyqad.detectors.baselines import Baseline
 from pyqad.detectors.neural import COUNT
+from pyqad.detectors.state import State
 from pyqad.protocol import Outcome, Space, Stacking, attempt
 
 Neighbours = tuple[NDArray, NDArray]  # distances and indices, nearest first
@@ -65,6 +66,7 @@ class NeighbourDetector(Baseline, ABC):
             if not shared:
                 shared.append(Search(scaled))
             detector._join(shared[0])
+            detector._mark_fitted()
 
         return [attempt(fit, detector, X) for detector, X in zip(detectors, Xs, strict=True)]
 
@@ -73,6 +75,13 @@ class NeighbourDetector(Baseline, ABC):
 
     def _fit(self, X: NDArray) -> None:
         self._join(Search(X))
+
+    def _get_own_state(self) -> State:
+        return super()._get_own_state() | {"rows": self.search_.X}
+
+    def _set_own_state(self, state: State) -> None:
+        super()._set_own_state(state)
+        self._fit(state["rows"])
 
     def _join(self, search: Search) -> None:
         self._validate_params()

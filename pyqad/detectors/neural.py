@@ -10,15 +10,14 @@ from typing import Any, ClassVar, Self, TypeVar
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from sklearn.base import BaseEstimator, OutlierMixin
-from sklearn.exceptions import NotFittedError
+from sklearn.base import OutlierMixin
 from sklearn.utils._param_validation import Interval as Range
 from sklearn.utils._param_validation import StrOptions
 
 from pyqad.detectors.fitting import MAX_VALIDATION_ROWS, fit_in_stacks
 from pyqad.detectors.inputs import checked_rows
 from pyqad.detectors.scorer import Scorer
-from pyqad.errors import FitError
+from pyqad.detectors.state import State, StatefulDetector, nest, unnest
 from pyqad.intervals import LIKELIHOOD, Interval, as_interval, kept_ranks, quantile_rank
 from pyqad.models.base import Architecture
 from pyqad.protocol import Outcome, Space, Stacking
@@ -42,7 +41,7 @@ PUBLISHED_TRAINING: Space = {
 
 # A dataclass gives scikit-learn the signature it reads, with no subclass repeating the shared hyperparameters.
 @dataclass(kw_only=True, eq=False, repr=False)
-class NeuralDetector(OutlierMixin, BaseEstimator, ABC):
+class NeuralDetector(OutlierMixin, StatefulDetector, ABC):
     """Hyperparameters that all stacked models share.
 
     Parameters
@@ -85,6 +84,7 @@ class NeuralDetector(OutlierMixin, BaseEstimator, ABC):
     device: str = "auto"
     dtype: str = "float32"
 
+    _plain_state = ("offset_", "n_iter_", "n_params_", "stop_reason_")
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         "interval": "no_validation",  # as_interval gives the better message
         "batchsize": [COUNT],
@@ -143,15 +143,20 @@ class NeuralDetector(OutlierMixin, BaseEstimator, ABC):
             min(self.max_iter, 300 + rows) * seconds_per_step,
         )
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "scorer_")
-
     def _fitted_scorer(self) -> Scorer:
-        if hasattr(self, "failure_"):
-            raise FitError(f"this {type(self).__name__} is not fitted, because its fit failed: {self.failure_}")
-        if not hasattr(self, "scorer_"):
-            raise NotFittedError(f"this {type(self).__name__} is not fitted yet; call fit first")
+        self._require_fit()
         return self.scorer_
+
+    def _get_own_state(self) -> State:
+        weights = {name: tensor.numpy() for name, tensor in self.scorer_.model.state_dict().items()}
+        return nest("weights", weights) | nest("scaler", vars(self.scorer_.scaler)) | nest("history", self.history_)
+
+    def _set_own_state(self, state: State) -> None:
+        shape = self._shape(1, 1, self.n_features_in_)
+        model = shape.architecture.build(torch.zeros(shape.features, 1), np.random.default_rng(0)).to(shape.dtype)
+        model.load_state_dict({name: torch.from_numpy(array) for name, array in unnest("weights", state).items()})
+        self.scorer_ = Scorer(model, Scaler(**unnest("scaler", state)), shape)
+        self.history_ = unnest("history", state)
 
     def _architecture_from_fields(self, kind: type[A], **derived: Any) -> A:
         """The architecture whose other fields are the hyperparameters of the same names."""
@@ -191,6 +196,7 @@ class NeuralDetector(OutlierMixin, BaseEstimator, ABC):
         self.n_iter_ = member.steps
         self.n_params_ = member.model.count_parameters()
         self.stop_reason_ = member.stop_reason
+        self._mark_fitted()
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -11,8 +11,9 @@ from typing import TypeVar
 import pandas as pd
 from numpy.typing import NDArray
 
+from pyqad.files import DamagedFileError
 from pyqad.records import COLUMNS, Record
-from pyqad.store.pieces import PATTERN, DamagedFileError, read_records, read_table, write_piece
+from pyqad.store.pieces import PATTERN, read_records, read_table, write_piece
 
 T = TypeVar("T")
 MERGE_BELOW_BYTES = 32 << 20
