@@ -22,6 +22,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         default="average",
         help="upstream: rounded, as GenerativeAD.jl",
     )
+    add("--format", choices=["text", "csv", "markdown", "latex"], default="text")
 
 
 def run(folder: str, **options: Any) -> int:
@@ -30,16 +31,19 @@ def run(folder: str, **options: Any) -> int:
     return print_ranks(read_results(folder), **options)
 
 
-def print_ranks(runs: "pd.DataFrame", metric: str = "tst_auc", **options: Any) -> int:
+def print_ranks(
+    runs: "pd.DataFrame", metric: str = "tst_auc", *, format: str = "text", ranks: str = "average", **options: Any
+) -> int:
     """Print methods by rank, and why runs failed. The exit status is 1 if all of them did."""
-    from pyqad.evaluation.ranks import rank_table
+    from pyqad.analysis.results import Results
+    from pyqad.analysis.standings import format_ranks
 
-    table = (
-        rank_table(runs, metric, **options).T.sort_values("RANK", kind="stable").rename_axis(index=None, columns=None)
-    )
-    failed = runs[runs["status"] != "ok"]
-    print(f"Mean {metric} of the configurations chosen on validation rows ({len(runs)} runs, {len(failed)} failed)\n")
-    print(table.to_string(float_format="%.3f", na_rep="-", formatters={"RANK": "{:.2f}".format}, line_width=120))
-    for (model, reason), count in failed.value_counts(["modelname", "error"]).head(SHOWN_FAILURES).items():
+    results = Results(runs, metric, **options)
+    table = format_ranks(results, format, ranks=ranks)
+    failed = results.failures["runs"].sum()
+    if format == "text":
+        print(f"Mean {metric} of the configurations chosen on validation rows ({len(runs)} runs, {failed} failed)\n")
+    print(table)
+    for model, reason, count in results.failures.head(SHOWN_FAILURES).itertuples(index=False):
         print(f"{count} failed {model} run(s): {reason}", file=sys.stderr)
-    return int(len(failed) == len(runs))
+    return int(failed == len(runs))

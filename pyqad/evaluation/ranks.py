@@ -20,13 +20,23 @@ def rank_table(
     `ranks="upstream"` the table is GenerativeAD.jl's: values are rounded to two decimals before ranking,
     ties share the best rank, and MEAN_STD and MEAN_TOP10_STD take the place of MEAN.
     """
+    criterion = checked_criterion(runs, metric, criterion)
+    return rank_chosen(select(runs, criterion, selection), metric, ranks)
+
+
+def checked_criterion(runs: pd.DataFrame, metric: str, criterion: str | None) -> str:
+    """Check that there is something to rank by `metric`, and name what chooses the configurations."""
     if metric not in METRIC_COLUMNS:
         raise ValueError(f"unknown metric {metric!r}; choose from {', '.join(METRIC_COLUMNS)}")
-    if ranks not in ("average", "upstream"):
-        raise ValueError(f"ranks must be 'average' or 'upstream'; got {ranks!r}")
     if runs.empty:
         raise ValueError("there are no runs to rank")
-    chosen = select(runs, criterion or "val" + metric[3:], selection)
+    return criterion or "val" + metric[3:]
+
+
+def rank_chosen(chosen: pd.DataFrame, metric: str, ranks: str = "average") -> pd.DataFrame:
+    """`rank_table`, from the result of `select`."""
+    if ranks not in ("average", "upstream"):
+        raise ValueError(f"ranks must be 'average' or 'upstream'; got {ranks!r}")
     values = chosen.pivot(index="dataset", columns="method", values=metric)
     if ranks == "average":
         summary = {"MEAN": values.mean(skipna=False), "RANK": rank_methods(values).mean()}

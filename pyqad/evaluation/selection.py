@@ -9,6 +9,7 @@ from pyqad.evaluation.metrics import METRIC_COLUMNS
 from pyqad.records import TIME_COLUMNS
 
 KEYS = ["dataset", "method"]
+CONFIGURATION = [*KEYS, "phash"]
 MIN_SEEDS = 3
 
 
@@ -26,26 +27,38 @@ def select(
     "max_mean" takes the best configuration for each seed and averages those.
     A method with nothing to choose from keeps its row, with NaN metrics.
     """
+    return select_labelled(with_labels(runs), criterion, selection, min_seeds=min_seeds)
+
+
+def select_labelled(
+    runs: pd.DataFrame, criterion: str, selection: str, *, min_seeds: int | None = None
+) -> pd.DataFrame:
+    """`select`, for runs that have been through `with_labels`."""
+    usable = eligible_runs(runs, criterion, selection, min_seeds)
+    columns = [column for column in (*METRIC_COLUMNS, *TIME_COLUMNS) if column in runs]
+    chosen = (_max_mean if selection == "max_mean" else _mean_max)(usable, criterion, columns)
+    groups = runs.assign(failed=has_failed(runs)).groupby(KEYS)
+    summary = groups[[column for column in ("modelname", "interval") if column in runs]].first()
+    summary = summary.assign(dsamples=groups["phash"].nunique(), failed=groups["failed"].sum())
+    return summary.join(chosen).reset_index()
+
+
+def eligible_runs(runs: pd.DataFrame, criterion: str, selection: str, min_seeds: int | None = None) -> pd.DataFrame:
+    """The labelled runs that a selection may choose from."""
     if not criterion.startswith("val_") or criterion not in runs:
         raise ValueError(f"criterion must be a validation metric such as 'val_auc'; got {criterion!r}")
     if selection not in ("mean_max", "max_mean"):
         raise ValueError(f"selection must be 'mean_max' or 'max_mean'; got {selection!r}")
-    runs = with_labels(runs)
-    failed = runs["status"] != "ok" if "status" in runs else pd.Series(False, runs.index)
-    usable = runs[~failed & runs[criterion].notna()]
-    columns = [column for column in (*METRIC_COLUMNS, *TIME_COLUMNS) if column in runs]
+    usable = runs[~has_failed(runs) & runs[criterion].notna()]
     if selection == "max_mean":
-        chosen = _max_mean(usable, criterion, columns)
-    else:
-        tried = runs.groupby(KEYS)["seed"].transform("nunique")
-        enough = usable.groupby([*KEYS, "phash"])["seed"].transform("nunique") >= (
-            min_seeds or tried[usable.index].clip(upper=MIN_SEEDS)
-        )
-        chosen = _mean_max(usable[enough], criterion, columns)
-    groups = runs.assign(failed=failed).groupby(KEYS)
-    summary = groups[[column for column in ("modelname", "interval") if column in runs]].first()
-    summary = summary.assign(dsamples=groups["phash"].nunique(), failed=groups["failed"].sum())
-    return summary.join(chosen).reset_index()
+        return usable
+    tried = runs.groupby(KEYS)["seed"].transform("nunique")
+    needed = min_seeds or tried[usable.index].clip(upper=MIN_SEEDS)
+    return usable[usable.groupby(CONFIGURATION)["seed"].transform("nunique") >= needed]
+
+
+def has_failed(runs: pd.DataFrame) -> pd.Series:
+    return runs["status"] != "ok" if "status" in runs else pd.Series(False, runs.index)
 
 
 def with_labels(runs: pd.DataFrame) -> pd.DataFrame:
@@ -66,22 +79,32 @@ def with_labels(runs: pd.DataFrame) -> pd.DataFrame:
             if mixed.any():
                 suffix = f" [{column} " + runs[column].astype(str) + "]"
                 runs[label] = runs[label].where(~mixed, runs[label] + suffix)
-    if "split" in runs:
-        splits = runs[runs["split"] != ""].groupby(["dataset", "seed"])["split"].nunique()
-        if names := splits[splits > 1].index.unique("dataset").tolist():
-            warnings.warn(f"the methods were not run on the same splits of {', '.join(names)}", stacklevel=3)
+    if names := differently_split(runs):
+        warnings.warn(f"the methods were not run on the same splits of {', '.join(names)}", stacklevel=3)
     return runs
 
 
+def differently_split(runs: pd.DataFrame) -> list[str]:
+    """The data sets on which one seed stands for more than one known split."""
+    if "split" not in runs:
+        return []
+    splits = runs.loc[runs["split"] != "", ["dataset", "seed", "split"]].groupby(["dataset", "seed"])["split"].nunique()
+    return splits[splits > 1].index.unique("dataset").tolist()
+
+
+def best_rows(table: pd.DataFrame, by: list[str], criterion: str, count: int = 1) -> pd.DataFrame:
+    """Each group's `count` best rows, the first of any tie."""
+    return table.sort_values(criterion, ascending=False, kind="stable").groupby(by).head(count)
+
+
 def _mean_max(runs: pd.DataFrame, criterion: str, columns: list[str]) -> pd.DataFrame:
-    by = [*KEYS, "phash"]
-    groups = runs.groupby(by, sort=False)
+    groups = runs.groupby(CONFIGURATION, sort=False)
     configurations = pd.concat(
         [
             groups.size().rename("psamples"),
             groups["parameters"].first(),
-            _aggregate(runs, by, columns, "mean"),
-            _aggregate(runs, by, columns, "std").add_suffix("_std"),
+            aggregate(runs, CONFIGURATION, columns, "mean"),
+            aggregate(runs, CONFIGURATION, columns, "std").add_suffix("_std"),
         ],
         axis=1,
     ).reset_index()
@@ -91,18 +114,18 @@ def _mean_max(runs: pd.DataFrame, criterion: str, columns: list[str]) -> pd.Data
 
 def _max_mean(runs: pd.DataFrame, criterion: str, columns: list[str]) -> pd.DataFrame:
     best = _best(runs, [*KEYS, "seed"], criterion, columns).reset_index()
-    means = _aggregate(best, KEYS, [*columns, *(f"{column}_top_10_std" for column in columns)], "mean")
-    return means.join(_aggregate(best, KEYS, columns, "std").add_suffix("_std"))
+    means = aggregate(best, KEYS, [*columns, *(f"{column}_top_10_std" for column in columns)], "mean")
+    return means.join(aggregate(best, KEYS, columns, "std").add_suffix("_std"))
 
 
 def _best(table: pd.DataFrame, by: list[str], criterion: str, columns: list[str]) -> pd.DataFrame:
-    """Each group's best row, the first of any tie, beside the spread of the group's ten best."""
-    groups = table.sort_values(criterion, ascending=False, kind="stable").groupby(by)
-    spread = _aggregate(groups.head(10), by, columns, "std").add_suffix("_top_10_std")
-    return groups.head(1).set_index(by).join(spread)
+    """Each group's best row, beside the spread of the group's ten best."""
+    top = best_rows(table, by, criterion, 10)
+    spread = aggregate(top, by, columns, "std").add_suffix("_top_10_std")
+    return top.groupby(by).head(1).set_index(by).join(spread)
 
 
-def _aggregate(table: pd.DataFrame, by: list[str], columns: Sequence[str], how: str) -> pd.DataFrame:
+def aggregate(table: pd.DataFrame, by: list[str], columns: Sequence[str], how: str) -> pd.DataFrame:
     """A statistic of each group that is NaN if any of its values is."""
     groups = table.astype(dict.fromkeys(columns, float)).groupby(by, sort=False)[list(columns)]
     return groups.agg(how).where(groups.count().eq(groups.size(), axis=0)).copy()  # the copy defragments

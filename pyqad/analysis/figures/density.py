@@ -1,0 +1,103 @@
+"""Density maps and level sets of detectors of two features."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.colors import PowerNorm
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from numpy.typing import NDArray
+
+from pyqad.analysis.figures.canvas import DASHES, panels, plain
+from pyqad.intervals import quantile_rank
+from pyqad.protocol import Detector, checked_scores
+
+MARGIN = 0.12
+LEVEL_COLOUR = "#d62728"
+
+
+def plot_density(
+    detectors: Detector | Mapping[str, Detector],
+    X: Any,
+    *,
+    levels: Sequence[float] = (0.05,),
+    anomalies: Any = None,
+    extent: tuple[float, float, float, float] | None = None,
+    resolution: int = 200,
+) -> Figure:
+    """A map for each fitted detector, all on one colour scale.
+
+    Colour is the density if all the detectors are densities, which is to say that they can `sample`.
+    Otherwise it is the share of `X` that scores as more anomalous.
+
+    Parameters
+    ----------
+    X : normal rows, of two features.
+    levels : for each, a line around the region that leaves out this share of `X`.
+    anomalies : rows to mark.
+    extent, resolution : left, right, bottom and top, by default a box around the rows; and points per side.
+    """
+    named = detectors if isinstance(detectors, Mapping) else {"": detectors}
+    if not named:
+        raise ValueError("there are no detectors to plot")
+    if not all(0 < level < 1 for level in levels):
+        raise ValueError(f"levels must be shares between 0 and 1; got {levels!r}")
+    if resolution < 2:
+        raise ValueError(f"resolution must be at least 2; got {resolution!r}")
+    rows = _points("X", X)
+    marked = None if anomalies is None else _points("anomalies", anomalies)
+    left, right, bottom, top = extent or _box(rows if marked is None else np.concatenate([rows, marked]))
+    x, y = np.meshgrid(np.linspace(left, right, resolution), np.linspace(bottom, top, resolution))
+    grid: Any = np.column_stack([x.ravel(), y.ravel()])
+    if isinstance(X, pd.DataFrame):
+        grid = pd.DataFrame(grid, columns=X.columns)
+    maps = [-checked_scores(detector, grid).reshape(x.shape) for detector in named.values()]
+    references = [np.sort(-checked_scores(detector, X)) for detector in named.values()]
+    if all(hasattr(detector, "sample") for detector in named.values()):
+        # One spike would otherwise leave all else pale.
+        peak = np.exp(max(np.quantile(reference, 0.99) for reference in references))
+        shades, norm, meaning = [np.exp(each) for each in maps], PowerNorm(0.5, 0, peak), "density"
+    else:
+        shades = [np.searchsorted(ref, each) / len(ref) for ref, each in zip(references, maps, strict=True)]
+        norm, meaning = PowerNorm(0.5, 0, 1), "share of rows that are more anomalous"
+
+    figure, axes = panels(len(named), 4, 3.9, columns=3)
+    dashes = [DASHES[index % len(DASHES)] for index in range(len(levels))]
+    for ax, name, scores, reference, shade in zip(axes, named, maps, references, shades, strict=True):
+        image = ax.pcolormesh(x, y, shade, cmap="Blues", norm=norm, rasterized=True)
+        for level, dash in zip(levels, dashes, strict=True):
+            threshold = reference[quantile_rank(level, len(reference)) - 1]
+            ax.contour(x, y, scores, [threshold], colors=LEVEL_COLOUR, linewidths=1, linestyles=[dash])
+        if marked is not None:
+            ax.scatter(marked[:, 0], marked[:, 1], s=9, marker="x", color="0.15", linewidths=0.7)
+        ax.set(title=plain(name), xlim=(left, right), ylim=(bottom, top), box_aspect=1)
+        if isinstance(X, pd.DataFrame):
+            ax.set(xlabel=plain(X.columns[0]), ylabel=plain(X.columns[1]))
+    figure.colorbar(image, ax=axes, label=meaning, shrink=0.8, extend="max" if meaning == "density" else "neither")
+    key = [
+        Line2D([], [], color=LEVEL_COLOUR, linewidth=1, linestyle=dash, label=f"holds {100 * (1 - level):g}% of rows")
+        for level, dash in zip(levels, dashes, strict=True)
+    ]
+    if marked is not None:
+        key.append(Line2D([], [], color="0.15", linestyle="", marker="x", label="anomalies"))
+    if key:
+        figure.legend(handles=key, loc="outside lower center", ncols=len(key), frameon=False, fontsize="small")
+    return figure
+
+
+def _points(name: str, table: Any) -> NDArray:
+    rows = np.asarray(table, dtype=np.float64)
+    if rows.ndim != 2 or rows.shape[1] != 2 or not len(rows):
+        raise ValueError(f"a map needs rows of exactly two features; {name} has shape {rows.shape}")
+    if not np.isfinite(rows).all():
+        raise ValueError(f"{name} has NaN or infinity, which a map cannot place")
+    return rows
+
+
+def _box(rows: NDArray) -> tuple[float, float, float, float]:
+    span = np.ptp(rows, axis=0)
+    margin = np.where(span > 0, MARGIN * span, 1.0)
+    (left, bottom), (right, top) = rows.min(axis=0) - margin, rows.max(axis=0) + margin
+    return left, right, bottom, top
