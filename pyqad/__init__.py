@@ -11,6 +11,12 @@ _HOMES = {
     "RealNVP": "detectors.realnvp",
     "SPTN": "detectors.sptn",
     "FFJORD": "detectors.ffjord",
+    "PlanarFlow": "detectors.planar",
+    "RadialFlow": "detectors.planar",
+    "SPN": "detectors.sptn",
+    "DeepSVDD": "detectors.svdd",
+    "Autoencoder": "detectors.reconstruction",
+    "PCA": "detectors.reconstruction",
     "KNN": "detectors.neighbours",
     "LOF": "detectors.neighbours",
     "OCSVM": "detectors.baselines",
@@ -20,6 +26,7 @@ _HOMES = {
     "FitError": "errors",
     "Dataset": "data.datasets",
     "load_dataset": "data.datasets",
+    "uniform_anomalies": "data.datasets",
     "study": "studies.run",
     "read_results": "store.folder",
     "read_arrays": "store.folder",
@@ -31,6 +38,8 @@ __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("analysis", "nodes"):
+        return import_module(f"pyqad.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'pyqad' has no attribute {name!r}")
     return getattr(import_module(f"pyqad.{_HOMES[name]}"), name)

@@ -27,5 +27,7 @@ def digest(*parts: Any) -> str:
 def _plain(value: Any) -> Any:
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
+    if hasattr(value, "describe"):  # a composed network
+        return value.describe()
     # The repr of a function holds its address, which differs in every process.
     return f"{value.__module__}:{value.__qualname__}" if hasattr(value, "__qualname__") else repr(value)

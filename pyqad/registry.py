@@ -1,7 +1,9 @@
 """Detectors by name. Nothing is imported until it is asked for."""
 
 import inspect
+from functools import cache
 from pkgutil import resolve_name
+from typing import Any
 
 from pyqad.protocol import Factory
 
@@ -10,25 +12,41 @@ MODELS = {
     "realnvp": "pyqad:RealNVP",
     "sptn": "pyqad:SPTN",
     "ffjord": "pyqad:FFJORD",
+    "planarflow": "pyqad:PlanarFlow",
+    "radialflow": "pyqad:RadialFlow",
+    "spn": "pyqad:SPN",
+    "deepsvdd": "pyqad:DeepSVDD",
+    "autoencoder": "pyqad:Autoencoder",
+    "pca": "pyqad:PCA",
     "knn": "pyqad:KNN",
     "ocsvm": "pyqad:OCSVM",
     "lof": "pyqad:LOF",
     "iforest": "pyqad:IForest",
 }
-UPSTREAM_NAMES = {"if": "iforest", "real_nvp": "realnvp"}
+PYOD_MODELS = {name.lower(): f"pyod.models.{name.lower()}:{name}" for name in ("HBOS", "LODA", "ABOD", "ECOD")}
+ALIASES = {"if": "iforest", "real_nvp": "realnvp", "ae": "autoencoder", "planar": "planarflow", "radial": "radialflow"}
 
 
 def find_factory(name: str) -> Factory:
     """A registered model, in any letter case, or any `package.module:callable`."""
-    if ":" not in name:
-        key = UPSTREAM_NAMES.get(name.lower(), name.lower())
-        if key not in MODELS:
-            raise ValueError(f"unknown model {name!r}; choose from {', '.join(MODELS)}, or give package.module:Class")
-        return resolve_name(MODELS[key])
+    known = MODELS | PYOD_MODELS
+    path = name if ":" in name else known.get(ALIASES.get(name.lower(), name.lower()))
+    if path is None:
+        raise ValueError(f"unknown model {name!r}; choose from {', '.join(known)}, or give package.module:Class")
     try:
-        return resolve_name(name)
+        return as_factory(resolve_name(path))
     except (ImportError, AttributeError) as error:
-        raise ValueError(f"cannot load the model {name!r}: {error}. Is its folder on PYTHONPATH?") from error
+        advice = "Install pyod." if path.startswith("pyod.") else "Is it installed, or its folder on PYTHONPATH?"
+        raise ValueError(f"cannot load the model {name!r}: {error}. {advice}") from error
+
+
+@cache
+def as_factory(candidate: Any) -> Factory:
+    """The callable itself, or an adapter if it is a detector class of scikit-learn or PyOD."""
+    scores = hasattr(candidate, "score_samples") or hasattr(candidate, "decision_function")
+    if isinstance(candidate, type) and scores and not hasattr(candidate, "anomaly_score"):
+        return resolve_name("pyqad.detectors.foreign:ForeignFactory")(candidate)
+    return candidate
 
 
 def takes(factory: Factory, keyword: str) -> bool:

@@ -7,11 +7,12 @@ from os import PathLike
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from pyqad.data import loda
 from pyqad.data.bundled import BUNDLED
 from pyqad.digests import digest
+from pyqad.scaling import Scaler
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,9 +38,29 @@ class Dataset:
                 f"but the anomalous rows have {self.anomalous.shape[1]}"
             )
 
+    @classmethod
+    def unlabelled(cls, name: str, X: ArrayLike, *, random_state: int = 0) -> "Dataset":
+        """All of `X` as normal rows, against as many uniform artificial anomalies."""
+        rows = cls(name, np.asarray(X), np.asarray(X)).normal
+        return cls(name, rows, uniform_anomalies(rows, len(rows), random_state=random_state))
+
     @cached_property
     def digest(self) -> str:
         return digest(self.normal, self.anomalous)
+
+
+def uniform_anomalies(X: ArrayLike, n: int, *, margin: float = 0.1, random_state: int | None = None) -> NDArray:
+    """`n` rows drawn uniformly from the box around `X`, widened on each side by `margin` of its length.
+
+    The best classifier of the data against such rows is a level set of its density (Steinwart et al., 2005).
+    """
+    rows = np.asarray(X, dtype=np.float64)
+    if rows.ndim != 2 or not rows.size or not np.isfinite(rows).all():
+        raise ValueError(f"X must be a non-empty table with no NaN or infinity; got shape {rows.shape}")
+    tamed = Scaler.fit(rows).tame(rows)  # one stray cell must not stretch the box
+    low, high = tamed.min(0), tamed.max(0)
+    pad = margin * (high - low)
+    return np.random.default_rng(random_state).uniform(low - pad, high + pad, (n, rows.shape[1]))
 
 
 def load_dataset(name: str, data: str | PathLike[str] | None = None) -> Dataset:

@@ -15,9 +15,8 @@ from numpy.typing import NDArray
 
 from pyqad.detectors.inputs import checked_training_rows, checked_validation_rows
 from pyqad.errors import FitError
-from pyqad.intervals import as_interval
 from pyqad.protocol import Outcome
-from pyqad.scaling import Scaler, thin
+from pyqad.scaling import SAMPLE_ROWS, Scaler, thin
 from pyqad.training.devices import members_per_stack, require_memory
 from pyqad.training.loop import train
 from pyqad.training.members import Member, Shape
@@ -27,7 +26,6 @@ if TYPE_CHECKING:
 
 MAX_VALIDATION_ROWS = 1024  # for early stopping
 MAX_HELD_OUT_ROWS = 10_000  # for the threshold
-INITIAL_ROWS = 1024  # what a model sees when it is built
 
 
 class Table(NamedTuple):
@@ -83,19 +81,9 @@ class Job:
             if key not in tables:
                 tables[key] = Table.prepare(self.X, self.X_val, detector.dtype)
             table = tables[key]
-        initial_rows = torch.from_numpy(thin(table.train, INITIAL_ROWS).T).float()
-        member = Member(
-            self.shape.architecture.build(initial_rows, weight_rng),
-            table.train,
-            table.validation,
-            batch_rng,
-            lr=float(detector.lr),
-            wreg=float(detector.wreg),
-            noise=float(detector.noise),
-            patience=detector.patience,
-            interval=as_interval(detector.interval),
-        )
-        return member, table
+        initial_rows = torch.from_numpy(thin(table.train, SAMPLE_ROWS).T).float()
+        model = self.shape.architecture.build(initial_rows, weight_rng)
+        return Member(model, table.train, table.validation, batch_rng, detector._recipe()), table
 
 
 def fit_in_stacks(detectors: Sequence[NeuralDetector], Xs: Sequence[Any], X_vals: Sequence[Any]) -> list[Outcome]:
@@ -142,10 +130,12 @@ def _fit_stack(jobs: Sequence[Job]) -> None:
     for job, member, table in zip(jobs, members, tables, strict=True):
         started = perf_counter() - set_up - member.seconds
         if member.stop_reason == "diverged" or not all(p.isfinite().all() for p in member.model.parameters()):
-            error = FitError(f"training diverged by step {member.steps}; try a learning rate below {member.lr:g}")
+            error = FitError(
+                f"training diverged by step {member.steps}; try a learning rate below {member.recipe.lr:g}"
+            )
             job.outcome = _failed(job.detector, error, perf_counter() - started)
         else:
-            job.detector._adopt(member, job.shape, table.scaler, table.held_out)
+            job.detector._adopt(member, job.shape, table)
             job.outcome = Outcome(perf_counter() - started)
 
 

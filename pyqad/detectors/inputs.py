@@ -35,3 +35,7 @@ def checked_validation_rows(detector: BaseEstimator, X_val: Any) -> NDArray:
         return checked_rows(detector, X_val)
     except ValueError as error:
         raise ValueError(f"X_val is not usable: {error}") from error
+
+
+def checked_incomplete_rows(detector: BaseEstimator, X: Any) -> NDArray:
+    return validate_data(detector, X, dtype=FLOATS, reset=False, ensure_all_finite="allow-nan")

@@ -14,7 +14,7 @@ from sklearn.base import OutlierMixin
 from sklearn.utils._param_validation import Interval as Range
 from sklearn.utils._param_validation import StrOptions
 
-from pyqad.detectors.fitting import MAX_VALIDATION_ROWS, fit_in_stacks
+from pyqad.detectors.fitting import MAX_VALIDATION_ROWS, Table, fit_in_stacks
 from pyqad.detectors.inputs import checked_rows
 from pyqad.detectors.scorer import Scorer
 from pyqad.detectors.state import State, StatefulDetector, nest, unnest
@@ -23,10 +23,11 @@ from pyqad.models.base import Architecture
 from pyqad.protocol import Outcome, Space, Stacking
 from pyqad.scaling import Scaler
 from pyqad.training.devices import members_per_stack, resolve_device
-from pyqad.training.members import Member, Shape
+from pyqad.training.members import Member, Recipe, Shape
 
 A = TypeVar("A", bound=Architecture)
 COUNT = Range(Integral, 1, None, closed="left")
+STEPS = Range(Integral, 0, None, closed="left")
 POSITIVE = Range(Real, 0, None, closed="neither")
 NON_NEGATIVE = Range(Real, 0, None, closed="left")
 SHARE = Range(Real, 0, 1, closed="neither")
@@ -34,6 +35,8 @@ PUBLISHED_TRAINING: Space = {
     "batchsize": [32, 64, 128],
     "init_seed": range(1, 10**8 + 1),
     "noise": [0.0],
+    "warmup": [0],
+    "stop_on": ["likelihood"],
     "check_interval": [10],
     "patience": [20],
 }
@@ -48,6 +51,8 @@ class NeuralDetector(OutlierMixin, StatefulDetector, ABC):
     ----------
     interval : the quantiles of each batch, by ascending score, whose rows the loss keeps. (0, 1) is maximum
         likelihood.
+    warmup : before the interval applies, train on all rows until that stops gaining, for at most this many steps.
+    stop_on : validate on the "likelihood" of all rows, or on the interval's own "loss".
     batchsize, lr : rows per step, drawn with replacement, and Adam's learning rate.
     wreg : weight decay per step, not multiplied by `lr`.
     noise : standard deviation of the noise added to the scaled training rows; a floor for the variance.
@@ -69,6 +74,8 @@ class NeuralDetector(OutlierMixin, StatefulDetector, ABC):
     """
 
     interval: Interval = LIKELIHOOD
+    warmup: int = 0
+    stop_on: str = "likelihood"
     batchsize: int = 128
     lr: float = 1e-3
     wreg: float = 0.0
@@ -84,9 +91,11 @@ class NeuralDetector(OutlierMixin, StatefulDetector, ABC):
     device: str = "auto"
     dtype: str = "float32"
 
-    _plain_state = ("offset_", "n_iter_", "n_params_", "stop_reason_")
+    _plain_state: ClassVar[tuple[str, ...]] = ("offset_", "n_iter_", "n_params_", "stop_reason_")
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         "interval": "no_validation",  # as_interval gives the better message
+        "warmup": [STEPS],
+        "stop_on": [StrOptions({"likelihood", "loss"})],
         "batchsize": [COUNT],
         "lr": [POSITIVE],
         "wreg": [Range(Real, 0, 1, closed="left")],
@@ -188,9 +197,21 @@ class NeuralDetector(OutlierMixin, StatefulDetector, ABC):
             device=resolve_device(self.device),
         )
 
-    def _adopt(self, member: Member, shape: Shape, scaler: Scaler, held_out: NDArray) -> None:
-        self.scorer_ = Scorer(member.model, scaler, shape)
-        scores = np.sort(self.scorer_.score(held_out))
+    def _recipe(self) -> Recipe:
+        interval = as_interval(self.interval)
+        return Recipe(
+            lr=float(self.lr),
+            wreg=float(self.wreg),
+            noise=float(self.noise),
+            patience=self.patience,
+            interval=interval,
+            stop_on=interval if self.stop_on == "loss" else LIKELIHOOD,
+            warmup=int(self.warmup),
+        )
+
+    def _adopt(self, member: Member, shape: Shape, table: Table) -> None:
+        self.scorer_ = Scorer(member.model, table.scaler, shape)
+        scores = np.sort(self.scorer_.score(table.held_out))
         self.offset_ = float(scores[quantile_rank(self.alpha, len(scores)) - 1])
         self.history_ = member.history()
         self.n_iter_ = member.steps

@@ -1,12 +1,13 @@
 """A trained model applied to tables in their own units, a chunk at a time."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from pyqad.models.base import Density, Model
 from pyqad.scaling import Scaler
@@ -39,7 +40,7 @@ class Scorer:
         return np.maximum(scores, LOWEST_SCORE, out=scores)
 
     def sample(self, rows: int, rng: np.random.Generator) -> NDArray:
-        model = self._model(torch.float64)
+        model = self.precise_model()
         assert isinstance(model, Density)
         X = np.empty((rows, len(self.scaler.scale)))
         with torch.inference_mode():
@@ -48,16 +49,23 @@ class Scorer:
                 X[part] = self.scaler.invert(model.sample(noise[None], rng)[0].T.cpu().numpy())
         return X
 
-    def _score(self, X: NDArray, dtype: torch.dtype) -> NDArray:
-        model = self._model(dtype)
+    def precise_model(self) -> Model:
+        return self._model(torch.float64)
+
+    def apply(self, function: Callable[[Tensor], Tensor], X: NDArray, dtype: torch.dtype) -> NDArray:
+        """Per-row scores of `function` on the scaled rows. A density's are brought back to the units of `X`."""
         scores = np.empty(len(X))
         with torch.inference_mode():
             for part in self._chunks(len(X)):
                 scaled, log_determinant = self.scaler.transform(X[part])
                 columns = np.ascontiguousarray(scaled.T[None], np.float32 if dtype == torch.float32 else None)
-                scores[part] = model(torch.from_numpy(columns).to(self.device)).cpu().numpy()[0]
-                scores[part] += log_determinant
+                scores[part] = function(torch.from_numpy(columns).to(self.device)).cpu().numpy()[0]
+                if isinstance(self.model, Density):
+                    scores[part] += log_determinant
         return scores
+
+    def _score(self, X: NDArray, dtype: torch.dtype) -> NDArray:
+        return self.apply(self._model(dtype), X, dtype)
 
     def _chunks(self, rows: int) -> Iterator[slice]:
         return (slice(start, start + self.chunk) for start in range(0, rows, self.chunk))

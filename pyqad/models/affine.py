@@ -5,6 +5,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -41,43 +42,56 @@ class Chain(Flow):
             z = step.invert(z)
         return z
 
-    def calibrate(self, x: Tensor) -> None:
+    def calibrate(self, x: Tensor) -> bool:
         log_determinant = x.new_zeros(len(x), 1)
         for step in self.steps:
             if isinstance(step, BatchNorm):
                 step.remember(x)
             x, log_determinant = step(x, log_determinant)
+        return False
 
 
-class BatchNorm(Step):
-    """Training uses the batch's statistics; scoring uses those of the training rows."""
-
-    mean: Tensor
-    log_variance: Tensor
+class Rescale(Step):
+    """A learnt scale and shift for each feature."""
 
     def __init__(self, features: int) -> None:
         super().__init__()
         self.shift = nn.Parameter(torch.zeros(1, features, 1))
         self.log_scale = nn.Parameter(torch.zeros(1, features, 1))
-        self.register_buffer("mean", torch.zeros(1, features, 1))
-        self.register_buffer("log_variance", torch.zeros(1, features, 1))
 
     def forward(self, x: Tensor, log_determinant: Tensor) -> tuple[Tensor, Tensor]:
-        mean, log_variance = _moments(x) if self.training else (self.mean, self.log_variance)
-        log_scale = torch.add(self.log_scale, log_variance, alpha=-0.5)
-        return torch.addcmul(self.shift, x - mean, log_scale.exp()), log_determinant + log_scale.sum(1)
+        return torch.addcmul(self.shift, x, self.log_scale.exp()), log_determinant + self.log_scale.sum(1)
 
     def invert(self, z: Tensor) -> Tensor:
-        return (z - self.shift) * (0.5 * self.log_variance - self.log_scale).exp() + self.mean
+        return (z - self.shift) / self.log_scale.exp()
+
+
+class BatchNorm(Rescale):
+    """Training uses the batch's statistics; scoring uses those of the training rows."""
+
+    mean: Tensor
+    log_deviation: Tensor
+
+    def __init__(self, features: int) -> None:
+        super().__init__(features)
+        self.register_buffer("mean", torch.zeros(1, features, 1))
+        self.register_buffer("log_deviation", torch.zeros(1, features, 1))
+
+    def forward(self, x: Tensor, log_determinant: Tensor) -> tuple[Tensor, Tensor]:
+        mean, log_deviation = _moments(x) if self.training else (self.mean, self.log_deviation)
+        return super().forward((x - mean) * (-log_deviation).exp(), log_determinant - log_deviation.sum(1))
+
+    def invert(self, z: Tensor) -> Tensor:
+        return super().invert(z) * self.log_deviation.exp() + self.mean
 
     def remember(self, x: Tensor) -> None:
-        self.mean[:], self.log_variance[:] = _moments(x)
+        self.mean[:], self.log_deviation[:] = _moments(x)
 
 
 def _moments(x: Tensor) -> tuple[Tensor, Tensor]:
     mean = x.mean(2, keepdim=True)
     centred = x - mean
-    return mean, ((centred * centred).mean(2, keepdim=True) + 1e-5).log()
+    return mean, ((centred * centred).mean(2, keepdim=True) + 1e-5).log() / 2
 
 
 class ShiftAndScale(nn.Module):
@@ -138,3 +152,24 @@ class AffineArchitecture(Architecture):
         sizes = self._sizes(inputs, 2 * outputs // networks)
         weights = self.nflows * networks * count_weights(sizes)
         return Footprint(weights, self.nflows * (networks * sum(sizes) + 6 * outputs), weights)
+
+
+class LeakyReLU(Step):
+    """Maps onto all of ℝ, as a transformation must: tanh and SELU would lose mass."""
+
+    slope = 0.5
+
+    def forward(self, x: Tensor, log_determinant: Tensor) -> tuple[Tensor, Tensor]:
+        return F.leaky_relu(x, self.slope), log_determinant + (x < 0).to(x.dtype).sum(1) * math.log(self.slope)
+
+    def invert(self, z: Tensor) -> Tensor:
+        return F.leaky_relu(z, 1 / self.slope)
+
+
+@dataclass(frozen=True)
+class LeakyReLUArchitecture(Architecture):
+    def build(self, x: Tensor, rng: np.random.Generator) -> Chain:
+        return Chain([LeakyReLU()])
+
+    def footprint(self, features: int) -> Footprint:
+        return Footprint(0, 3 * features, features)

@@ -20,7 +20,8 @@ LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 class Model(nn.Module):
     """Maps (members, features, rows) to (members, rows) scores, higher for more normal rows.
 
-    A parameter `w` with a boolean buffer `w_mask` beside it is trained only where the mask is true.
+    A parameter `w` with a boolean buffer `w_mask` beside it is trained only where the mask is true. A training
+    step is recorded and replayed, so in training mode no Python code may depend on a tensor's values.
     """
 
     couples_rows = False  # in training mode, a row's score depends on the rest of the batch
@@ -30,8 +31,19 @@ class Model(nn.Module):
         """A cheap, unbiased estimate of `forward(x)`, given random signs shaped like `x`."""
         return self(x)
 
-    def calibrate(self, x: Tensor) -> None:
-        """Update, in place, the buffers that follow from the weights and from the training rows `x`."""
+    def begin(self, x: Tensor) -> None:
+        """Set one member's buffers from its training rows `x`, after any pre-training."""
+
+    def validate(self, x: Tensor) -> Tensor:
+        """Scores that are accurate enough for early stopping."""
+        return self(x)
+
+    def calibrate(self, x: Tensor) -> bool:
+        """Update, in place, the buffers that follow from the weights and from the training rows `x`.
+
+        Returns whether a training step now takes other kernels than before.
+        """
+        return False
 
     def count_parameters(self) -> int:
         masks = [mask for name, mask in self.named_buffers() if name.endswith("_mask")]
@@ -59,6 +71,13 @@ class Flow(Density):
     def forward(self, x: Tensor) -> Tensor:
         return normal_log_density(*self.transform(x))
 
+    def rough_transform(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """`transform`, as accurately as early stopping needs it."""
+        return self.transform(x)
+
+    def validate(self, x: Tensor) -> Tensor:
+        return normal_log_density(*self.rough_transform(x))
+
     def sample(self, noise: Tensor, rng: np.random.Generator) -> Tensor:
         return self.invert(noise)
 
@@ -69,6 +88,11 @@ class Footprint(NamedTuple):
     parameters: int
     floats_per_row: int  # what a training step keeps alive for each row
     products_per_row: int  # multiplications in a forward pass
+
+
+class Pretraining(NamedTuple):
+    model: Model  # shares modules with the model that it prepares
+    steps: int
 
 
 @dataclass(frozen=True)
@@ -84,6 +108,9 @@ class Architecture(ABC):
     @abstractmethod
     def footprint(self, features: int) -> Footprint: ...
 
+    def pretraining(self, model: Model, features: int, rng: np.random.Generator) -> Pretraining | None:
+        return None
+
     @property
     def calibration_rows(self) -> int:
         """How many training rows `Model.calibrate` wants at most."""
@@ -93,3 +120,7 @@ class Architecture(ABC):
 def normal_log_density(z: Tensor, log_determinant: Tensor) -> Tensor:
     """The change-of-variables formula, for a standard normal over the second to last axis of `z`."""
     return torch.add(log_determinant - z.shape[-2] * LOG_SQRT_2PI, (z * z).sum(-2), alpha=-0.5)
+
+
+def negative_square_norm(x: Tensor) -> Tensor:
+    return -(x * x).sum(1)

@@ -18,10 +18,9 @@ from pyqad.models.layers import ACTIVATIONS, Linear, Perceptron, count_weights, 
 
 Dynamics = Callable[[Tensor], tuple[Tensor, Tensor]]  # z ↦ (f(z), tr ∂f/∂z)
 
-# Halving RK4's step cuts its error 16 times, so this difference leaves an error of about 3e-4.
-SCORING_TOLERANCE = 5e-3
+SCORING_TOLERANCE = 1e-3  # the estimated error of a row's log-density
 # A mean error beyond this, in nats, refines the training grid before the optimiser learns to exploit it.
-TRAINING_TOLERANCE = 0.02
+TRAINING_TOLERANCE = 0.1
 
 
 class Field(Perceptron):
@@ -29,24 +28,34 @@ class Field(Perceptron):
 
     def dynamics(self, probe: Tensor | None = None) -> Dynamics:
         """The field with its exact trace, or with Hutchinson's estimate along `probe`."""
-        weights: list[Tensor] = [layer.get_parameter("weight") for layer in self.layers]
+        weights, biases, activation = self._equivalent_network()
         if probe is not None:
             trace = partial(_probed_trace, weights[0] @ probe, weights[1:-1], weights[-1].mT @ probe)
         elif len(weights) <= 3:
             trace = partial(_shallow_trace, _trace_kernel(weights))
         else:
             trace = partial(_deep_trace, weights)
-        activate, slope = ACTIVATIONS[self.activation]
-        *hidden, last = self.layers
+        activate, slope = ACTIVATIONS[activation]
+        assert slope is not None
 
         def evaluate(z: Tensor) -> tuple[Tensor, Tensor]:
             slopes = []
-            for layer in hidden:
-                z = activate(layer(z))
+            for weight, bias in zip(weights[:-1], biases, strict=False):
+                z = activate(torch.baddbmm(bias, weight, z))
                 slopes.append(slope(z))
-            return last(z), trace(slopes)
+            return torch.baddbmm(biases[-1], weights[-1], z), trace(slopes)
 
         return evaluate
+
+    def _equivalent_network(self) -> tuple[list[Tensor], list[Tensor], str]:
+        """tanh(a) = 2σ(2a) − 1, and σ is up to nine times faster. The constants move into the weights."""
+        weights: list[Tensor] = [layer.get_parameter("weight") for layer in self.layers]
+        biases: list[Tensor] = [layer.get_parameter("bias") for layer in self.layers]
+        if self.activation != "tanh":
+            return weights, biases, self.activation
+        biases[1:] = [bias - weight.sum(2, keepdim=True) for weight, bias in zip(weights[1:], biases[1:], strict=True)]
+        weights = [2 * weights[0], *(4 * weight for weight in weights[1:-1]), 2 * weights[-1]]
+        return weights, [*(2 * bias for bias in biases[:-1]), biases[-1]], "sigmoid"
 
 
 def _trace_kernel(weights: list[Tensor]) -> Tensor:
@@ -100,7 +109,11 @@ class ContinuousFlow(Flow):
     def estimate(self, x: Tensor, probe: Tensor) -> Tensor:
         return normal_log_density(*self._on_grid(x, self.grid_steps, self._longest_grid, probe))
 
-    def calibrate(self, x: Tensor) -> None:
+    def rough_transform(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """On a grid twice as fine as the one that training could exploit."""
+        return self._on_grid(x, 2 * self.grid_steps, 2 * self._longest_grid)
+
+    def calibrate(self, x: Tensor) -> bool:
         # The same signs on both grids: the noise of the estimate cancels, and the error of the grid remains.
         probe = x.sign().roll(1, 2) if self.needs_probe else None
         coarse, fine = (
@@ -110,7 +123,8 @@ class ContinuousFlow(Flow):
         inaccurate = (coarse - fine).abs().mean(1) > TRAINING_TOLERANCE
         self.grid_steps += inaccurate[:, None, None] * (self.grid_steps / 2).ceil()
         self.grid_steps.clamp_(max=max(1, self.max_steps // 8))
-        self._longest_grid = int(self.grid_steps.max())
+        before, self._longest_grid = self._longest_grid, int(self.grid_steps.max())
+        return before != self._longest_grid
 
     def _dynamics(self, probe: Tensor | None = None) -> list[Dynamics]:
         return [block.dynamics(probe) for block in self.blocks if isinstance(block, Field)]
@@ -134,25 +148,23 @@ class ContinuousFlow(Flow):
         return z, log_determinant
 
     def _controlled(self, x: Tensor, blocks: list[Dynamics], end: float) -> Tensor:
-        """Solve for [z; log|det|], doubling the steps of each row until two solutions agree."""
+        """Solve for one member's [z; log|det|], with ever more steps for each row until two solutions agree."""
         start = torch.cat([x, torch.zeros_like(x[:, :1])], 1)
-        steps = min(2, self.max_steps)
+        steps = int(self.grid_steps)
         coarse = _solve(start, blocks, end, steps)
         solution = coarse.clone()
         rows = torch.arange(x.shape[2], device=x.device)
-        open_ = torch.ones_like(x[:, :1], dtype=torch.bool)
-        while len(rows) and 2 * steps <= self.max_steps:
-            steps *= 2
+        while len(rows) and steps < self.max_steps:
+            before, steps = steps, min(steps + (steps + 1) // 2, self.max_steps)
             fine = _solve(start[..., rows], blocks, end, steps)
-            change = fine - coarse
-            solution[..., rows] = torch.where(open_, fine + change / 15, solution[..., rows])
+            correction = (fine - coarse) / ((steps / before) ** 4 - 1)  # the method is of fourth order
+            solution[..., rows] = fine + correction
             # An error in z moves the log-density by |z| times as much. Far out, rounding sets the limit.
-            z = fine[:, :-1].abs()
-            error = (change[:, :-1].abs() * (z + 1)).sum(1, keepdim=True) + change[:, -1:].abs()
-            rounding = 100 * torch.finfo(x.dtype).eps * (z * z).sum(1, keepdim=True)
-            open_ = open_ & ~(error <= SCORING_TOLERANCE + rounding)
-            pending = open_.any(0)[0]
-            rows, coarse, open_ = rows[pending], fine[..., pending], open_[..., pending]
+            z = fine[0, :-1]
+            error = (correction[0, :-1] * (z.abs() + 1)).square().sum(0).sqrt() + correction[0, -1].abs()
+            rounding = 10 * torch.finfo(x.dtype).eps * z.square().sum(0)
+            pending = ~(error <= SCORING_TOLERANCE + rounding)
+            rows, coarse = rows[pending], fine[..., pending]
         return solution
 
 
@@ -161,9 +173,9 @@ def _solve(state: Tensor, blocks: list[Dynamics], end: float, steps: int) -> Ten
         velocity, trace = dynamics(state[:, :-1])
         return torch.cat([velocity, trace[:, None]], 1)
 
-    span = state.new_tensor([0.0, end])
+    grid = torch.linspace(0, end, steps + 1, dtype=state.dtype, device=state.device)
     for dynamics in blocks:
-        state = odeint(partial(derivative, dynamics), state, span, method="rk4", options={"step_size": 1 / steps})[1]
+        state = odeint(partial(derivative, dynamics), state, grid, method="rk4")[-1]
     return state
 
 
@@ -176,7 +188,7 @@ class FFJORDArchitecture(Architecture):
     hutchinson: bool
     max_steps: int
 
-    validation_cost = 4
+    validation_cost = 2
 
     @property
     def calibration_rows(self) -> int:

@@ -13,15 +13,16 @@ from torch import Tensor, nn
 
 class Activation(NamedTuple):
     apply: Callable[[Tensor], Tensor]  # may overwrite its argument
-    slope: Callable[[Tensor], Tensor]  # the derivative, from the activation's output
+    slope: Callable[[Tensor], Tensor] | None  # a continuous derivative, from the activation's output
 
 
 ACTIVATIONS = {
-    "relu": Activation(torch.relu_, torch.sign),
+    "relu": Activation(torch.relu_, None),
     "tanh": Activation(torch.tanh_, lambda y: 1 - y * y),
-    "sigmoid": Activation(torch.sigmoid_, lambda y: y - y * y),
+    "sigmoid": Activation(torch.sigmoid_, lambda y: y * (1 - y)),
     "elu": Activation(F.elu_, lambda y: y.clamp(max=0) + 1),
-    "softplus": Activation(F.softplus, lambda y: 1 - torch.exp(-y)),
+    "softplus": Activation(F.softplus, lambda y: 1 - torch.exp2(y * -math.log2(math.e))),
+    "swish": Activation(F.silu, None),
     "identity": Activation(lambda x: x, torch.ones_like),
 }
 

@@ -12,7 +12,7 @@ from pyqad.models.base import Footprint
 from pyqad.models.layers import Linear, Perceptron, StaircaseLinear, initial_weights
 
 STAIR_HEIGHT = 64
-MAX_STAIRS = 8
+MAX_STAIRS = 4
 
 
 class Autoregressive(Step):

@@ -1,4 +1,4 @@
-"""Sum-product-transform network (Pevný et al., 2020): levels of sums over affine nodes, normal leaves.
+"""The affine levels of a sum-product-transform network (Pevný et al., 2020), evaluated all paths at once.
 
 States are (members, paths, features, columns). A level turns each path into `ncomp` paths. Its parameters
 are (members, parents, ncomp, …), where `parents` is 1 if the level's paths share them.
@@ -10,12 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pyqad.models.base import Architecture, Density, Footprint, normal_log_density
+from pyqad.models.base import Footprint
 from pyqad.models.layers import uniform
 
 # Up to this many features a rotation is fully general. Beyond, it turns this many directions, so that
 # parameters and work grow with the features and not with their square and cube.
-MAX_REFLECTIONS = 64
+MAX_REFLECTIONS = 32
 
 
 def _product(matrices: Tensor, x: Tensor) -> Tensor:
@@ -67,21 +67,26 @@ class Level(nn.Module):
         return choices if sums in (1, paths) else choices.repeat(1, paths // sums, 1)
 
 
-class LayeredSPTN(Density):
-    def __init__(self, levels: list[Level]) -> None:
+class Levels(nn.Module):
+    def __init__(self, layout: "Layout", features: int, rng: np.random.Generator) -> None:
         super().__init__()
+        levels = [Level(torch.zeros(1, 1, features), 1, rng, last=False)] if layout.firstdense else []
+        for depth in range(layout.nlayers):
+            parents = layout.parents(depth)
+            centres = uniform(rng, 0.5, parents, layout.ncomp, features)
+            sums = layout.ncomp if layout.sharing == "dense" and depth else parents
+            levels.append(Level(centres, sums, rng, last=layout.onto_normal and depth == layout.nlayers - 1))
         self.levels = nn.ModuleList(levels)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The image of `x` along each path, (members, paths, features, rows), and log(weight · |det|)."""
         members, features, rows = x.shape
         if rows <= features + 1:
-            z, log_weight = self._descend(x, None)
-        else:
-            # Every path is one affine map, so it is cheaper to fold the network once than to send each row.
-            maps, log_weight = self.fold()
-            z = torch.bmm(maps.flatten(1, 2), torch.cat([x, x.new_ones(members, 1, rows)], 1))
-            z = z.view(members, -1, features, rows)
-        return normal_log_density(z, log_weight[..., None]).logsumexp(1)
+            return self._descend(x, None)
+        # Every path is one affine map, so it is cheaper to fold the levels once than to send each row down.
+        maps, log_weight = self.fold()
+        z = torch.bmm(maps.flatten(1, 2), torch.cat([x, x.new_ones(members, 1, rows)], 1))
+        return z.view(members, -1, features, rows), log_weight
 
     def fold(self) -> tuple[Tensor, Tensor]:
         """Each path's map [A | b], (members, paths, features, features + 1), and log(weight · |det A|)."""
@@ -96,41 +101,24 @@ class LayeredSPTN(Density):
             x, log_weight = level(x, is_point, log_weight)
         return x, log_weight
 
-    def sample(self, noise: Tensor, rng: np.random.Generator) -> Tensor:
-        maps, log_weight = (each[0] for each in self.fold())
-        matrices, offsets = maps[..., :-1], maps[..., -1:]
-        shares = (log_weight - matrices.slogdet()[1]).double().softmax(0).cpu().numpy()
-        chosen = torch.from_numpy(rng.choice(len(shares), noise.shape[2], p=shares)).to(noise.device)
-        x = torch.empty_like(noise)
-        for path in chosen.unique():
-            rows = chosen == path
-            x[0, :, rows] = torch.linalg.solve(matrices[path], noise[0][:, rows] - offsets[path])
-        return x
-
 
 @dataclass(frozen=True)
-class SPTNArchitecture(Architecture):
+class Layout:
     ncomp: int
     nlayers: int
     sharing: str
     firstdense: bool
+    onto_normal: bool  # the paths end in a standard normal leaf
 
-    def build(self, x: Tensor, rng: np.random.Generator) -> LayeredSPTN:
-        features = len(x)
-        levels = [Level(torch.zeros(1, 1, features), 1, rng, last=False)] if self.firstdense else []
-        for depth in range(self.nlayers):
-            parents = self._parents(depth)
-            centres = uniform(rng, 0.5, parents, self.ncomp, features)
-            sums = self.ncomp if self.sharing == "dense" and depth else parents
-            levels.append(Level(centres, sums, rng, last=depth == self.nlayers - 1))
-        return LayeredSPTN(levels)
+    @property
+    def paths(self) -> int:
+        return self.ncomp**self.nlayers
+
+    def parents(self, depth: int) -> int:
+        return self.ncomp**depth if self.sharing == "none" else 1
 
     def footprint(self, features: int) -> Footprint:
-        nodes = self.firstdense + sum(self._parents(depth) * self.ncomp for depth in range(self.nlayers))
-        rotations = 2 * nodes - self._parents(self.nlayers - 1) * self.ncomp
+        nodes = self.firstdense + sum(self.parents(depth) * self.ncomp for depth in range(self.nlayers))
+        rotations = 2 * nodes - self.onto_normal * self.parents(self.nlayers - 1) * self.ncomp
         parameters = (rotations * min(features, MAX_REFLECTIONS) + 2 * nodes) * features
-        paths = self.ncomp**self.nlayers
-        return Footprint(parameters, paths * (4 * features + 4), paths * features * (features + 1))
-
-    def _parents(self, depth: int) -> int:
-        return self.ncomp**depth if self.sharing == "none" else 1
+        return Footprint(parameters, self.paths * (4 * features + 4), self.paths * features * (features + 1))

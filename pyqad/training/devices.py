@@ -1,8 +1,5 @@
 """Where a stack runs, and how much of it fits there."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 import psutil
 import torch
 
@@ -65,14 +62,3 @@ def require_memory(footprint: Footprint, batchsize: int, dtype: torch.dtype, dev
             f"not enough memory: a model with {footprint.parameters:,} parameters needs about "
             f"{needed / 1e9:,.1f} GB to train, and {available / 1e9:,.1f} GB can be used on {device}"
         )
-
-
-@contextmanager
-def flushed_denormals() -> Iterator[None]:
-    """Idle Adam moments and far mixture components decay into denormals, which stall many CPUs."""
-    was_flushing = (torch.tensor(1e-30, dtype=torch.float32) * 1e-10).item() == 0
-    torch.set_flush_denormal(True)
-    try:
-        yield
-    finally:
-        torch.set_flush_denormal(was_flushing)

@@ -2,20 +2,26 @@
 
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
+from pyqad.intervals import LIKELIHOOD
 from pyqad.losses import Loss, QuantileLoss
-from pyqad.models.base import Model
+from pyqad.scaling import SAMPLE_ROWS, thin
 from pyqad.training.batches import Rows
-from pyqad.training.devices import flushed_denormals, rows_per_chunk
-from pyqad.training.members import Member, Shape
+from pyqad.training.cpu import fast_arithmetic
+from pyqad.training.devices import rows_per_chunk
+from pyqad.training.members import Member, Recipe, Shape
 from pyqad.training.stack import Stack
+from pyqad.training.tape import record
 
 OVERFLOW = 1e30  # the loss of a validation row whose score is not finite
 # Below this many multiplications a pass is all overhead, and a second one costs more than it saves.
 SECOND_PASS_PRODUCTS = 3_000_000
+
+MAX_RECORDED_WEIGHTS = {"cpu": 10_000_000, "cuda": 200_000_000}
 
 MakeLoss = Callable[[Sequence[Member], int, Tensor], Loss]  # (members, batch size, like) ↦ their loss
 
@@ -26,24 +32,53 @@ def quantile_loss(members: Sequence[Member], rows: int, like: Tensor) -> Loss:
 
 def train(members: Sequence[Member], shape: Shape, make_loss: MakeLoss = quantile_loss) -> None:
     """Train `members` as one stack. Each leaves it, with its best weights, as soon as it is done."""
-    stack = Stack(sorted(members, key=lambda member: (member.lr, member.wreg)), shape)
+    _prepare(members, shape)
+    _train_stack(members, shape, make_loss)
+
+
+def _prepare(members: Sequence[Member], shape: Shape) -> None:
+    for member in members:
+        member.model.to(shape.dtype)
+    plans = [shape.architecture.pretraining(member.model, shape.features, member.rng) for member in members]
+    pupils = [
+        Member(plan.model, member.train, member.validation, member.rng, Recipe(member.recipe.lr, member.recipe.wreg))
+        for plan, member in zip(plans, members, strict=True)
+        if plan is not None
+    ]
+    if plans[0] is not None:
+        _train_stack(pupils, replace(shape, max_iter=plans[0].steps), quantile_loss)
+    with torch.no_grad():
+        for member in members:
+            member.model.begin(torch.from_numpy(thin(member.train, SAMPLE_ROWS).T[None]))
+            member.seconds = pupils[0].seconds if pupils else 0.0
+
+
+def _train_stack(members: Sequence[Member], shape: Shape, make_loss: MakeLoss) -> None:
+    stack = Stack(sorted(members, key=lambda member: (member.recipe.lr, member.recipe.wreg)), shape)
     rows = Rows(members, shape)
-    with flushed_denormals(), torch.enable_grad():
+    with fast_arithmetic(), torch.enable_grad():
         while stack.members:
             trainer = Trainer(stack, rows, shape, make_loss(stack.members, shape.batchsize, stack.weights))
-            while not (finished := trainer.run_until_check()):
+            while trainer.run_until_check():
                 pass
-            stack.release(finished)
+            if finished := [index for index, member in enumerate(stack.members) if member.stop_reason]:
+                stack.release(finished)
 
 
 class Trainer:
-    """Trains a stack for as long as it keeps the same members."""
+    """Trains a stack for as long as it keeps the same members and losses."""
 
     def __init__(self, stack: Stack, rows: Rows, shape: Shape, loss: Loss) -> None:
         self.stack, self.rows, self.shape, self.loss = stack, rows, shape, loss
         self.members, self.model = stack.members, stack.model
         footprint = shape.architecture.footprint(shape.features)
         self.chunk = rows_per_chunk(footprint, len(self.members), shape.device)
+        self.batch, self.losses = torch.empty(0), stack.weights.new_empty(len(self.members))
+        # A step that needs chunks is all arithmetic, and a tape would only hold on to its memory.
+        self.records = (
+            shape.batchsize <= self.chunk and stack.weights.numel() <= MAX_RECORDED_WEIGHTS[shape.device.type]
+        )
+        self.replay: Callable[[], None] | None = None
         self.validation = rows.validation(self.members)
         # Ranking first, with no gradient, leaves a backward pass over the kept rows only. It is also the way
         # to rank on exact scores when training on estimates, and across the chunks of a large batch.
@@ -54,8 +89,8 @@ class Trainer:
         must = self.model.needs_probe or shape.batchsize > self.chunk
         self.ranks_first = not (loss.keeps_all or self.model.couples_rows) and (must or saves_work)
 
-    def run_until_check(self) -> list[int]:
-        """Train up to the next check, and return the indices of the members that are done."""
+    def run_until_check(self) -> bool:
+        """Train up to the next check. Returns whether all members go on as before."""
         members, shape = self.members, self.shape
         started = time.perf_counter()
         deadline = started + len(members) * (shape.max_train_time - members[0].seconds)
@@ -75,11 +110,25 @@ class Trainer:
             if member.checks_since_best == 0:
                 improved.append(index)
         self.stack.checkpoint(improved)
-        return [index for index, member in enumerate(members) if member.stop_reason]
+        if warm := [index for index, member in enumerate(members) if member.end_warmup_if_due(shape)]:
+            self.stack.restore(warm)
+        return not (warm or any(member.stop_reason for member in members))
 
     def _step(self, batch: Tensor) -> Tensor:
         """One optimiser step. Returns each member's loss."""
-        model, loss, features = self.model, self.loss, self.shape.features
+        if self.replay is not None:
+            self.batch.copy_(batch)
+            self.replay()
+        elif self.records:
+            self.batch = batch.clone()
+            self.replay = record(self._compute_step, self.shape.device)
+        else:
+            self.batch = batch
+            self._compute_step()
+        return self.losses.clone()
+
+    def _compute_step(self) -> None:
+        model, loss, features, batch = self.model, self.loss, self.shape.features, self.batch
         if self.ranks_first:
             kept = loss.kept_rows(score_in_chunks(model, batch[:, :features], self.chunk))
             batch = batch.gather(2, kept[:, None].expand(-1, batch.shape[1], -1))
@@ -89,7 +138,7 @@ class Trainer:
             parts = zip(batch.split(self.chunk, 2), loss.weights.split(self.chunk, 1), strict=True)
             values = torch.stack([self._differentiate(*part, first=not i) for i, part in enumerate(parts)]).sum(0)
         self.stack.update()
-        return values
+        self.losses.copy_(values)
 
     def _differentiate(self, x: Tensor, weights: Tensor, *, first: bool) -> Tensor:
         scores = self.model.estimate(*x.chunk(2, 1)) if self.model.needs_probe else self.model(x)
@@ -101,14 +150,17 @@ class Trainer:
     def _validate(self) -> Sequence[float | None]:
         if self.shape.calibration_rows:
             with torch.no_grad():
-                self.model.calibrate(self.rows.calibration(self.members))
-        if all(member.patience is None for member in self.members):
+                if self.model.calibrate(self.rows.calibration(self.members)):
+                    self.replay = None
+        if all(member.recipe.patience is None for member in self.members):
             return [None] * len(self.members)
-        x, weights = self.validation
-        scores = score_in_chunks(self.model.eval(), x, self.chunk)
-        return (-(scores.nan_to_num(-OVERFLOW, -OVERFLOW, -OVERFLOW) * weights).sum(1)).tolist()
+        x, padding, weights = self.validation
+        scores = score_in_chunks(self.model.eval().validate, x, self.chunk)
+        scores = scores.nan_to_num(-OVERFLOW, -OVERFLOW, -OVERFLOW).masked_fill(padding, OVERFLOW)
+        ranked = scores.sort().values if any(member.stop_on != LIKELIHOOD for member in self.members) else scores
+        return (-(ranked * weights).sum(1)).tolist()
 
 
-def score_in_chunks(model: Model, x: Tensor, chunk: int) -> Tensor:
+def score_in_chunks(model: Callable[[Tensor], Tensor], x: Tensor, chunk: int) -> Tensor:
     with torch.no_grad():
         return model(x) if x.shape[2] <= chunk else torch.cat([model(part) for part in x.split(chunk, 2)], 1)

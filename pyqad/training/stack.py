@@ -28,7 +28,6 @@ class Stack:
         self._buffers = {n: joined([state[n] for state in states]) for n in states[0] if n not in self._shapes}
         self._best = [tensor.clone() for tensor in self._state()]
         self._moments = [torch.zeros_like(self.weights) for _ in range(2)]
-        self._steps_taken = 0
         self._bind()
 
     def add_gradient(self, scores: Tensor, row_weights: Tensor, *, first: bool) -> None:
@@ -46,10 +45,9 @@ class Stack:
         for lr, wreg, (weights, gradient, mean, square, step) in self._groups:
             adamw(
                 weights, gradient, mean, square, [], step,
-                fused=True, lr=lr, weight_decay=wreg / lr,
+                fused=True, lr=lr, weight_decay=wreg and wreg / lr,
                 beta1=0.9, beta2=0.999, eps=1e-8, amsgrad=False, maximize=False,
             )  # fmt: skip
-        self._steps_taken += 1
 
     def checkpoint(self, indices: Sequence[int]) -> None:
         for best, current in zip(self._best, self._state(), strict=True):
@@ -58,13 +56,17 @@ class Stack:
             elif indices:
                 best[indices] = current[indices]
 
+    def restore(self, indices: Sequence[int]) -> None:
+        for best, current in zip(self._best, self._state(), strict=True):
+            current[indices] = best[indices]
+
     def release(self, indices: Sequence[int]) -> None:
         """Give these members their checkpoints and go on without them."""
         weights, *buffers = self._best
         for index in indices:
             own = slice(index, index + 1)
             state = self._unflatten(weights[own]) | {n: b[own] for n, b in zip(self._buffers, buffers, strict=True)}
-            self.members[index].model.to(weights.dtype).load_state_dict(state)
+            self.members[index].model.load_state_dict(state)
         staying = sorted(set(range(len(self.members))) - set(indices))
         self.members = [self.members[index] for index in staying]
         if staying:
@@ -95,9 +97,9 @@ class Stack:
         self._gradient = torch.empty_like(self.weights)
         self._groups = []
         start = 0
-        for (lr, wreg), group in groupby((member.lr, member.wreg) for member in self.members):
+        for (lr, wreg), group in groupby((member.recipe.lr, member.recipe.wreg) for member in self.members):
             rows = slice(start, start := start + len(list(group)))
-            step = torch.tensor(self._steps_taken, dtype=torch.float32, device=self.weights.device)
+            step = torch.tensor(self.members[0].steps, dtype=torch.float32, device=self.weights.device)
             tensors = [[tensor[rows]] for tensor in (self.weights, self._gradient, *self._moments)]
             self._groups.append((lr, wreg, [*tensors, [step]]))
 

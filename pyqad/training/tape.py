@@ -1,0 +1,172 @@
+"""Recording the kernels of a training step once, and replaying them.
+
+A small step spends most of its time around its kernels: in Python, in autograd, on views and allocations.
+A tape keeps only the kernels, each bound to fixed memory. It takes milliseconds to make and needs no
+compiler. On a GPU the same calls become a CUDA graph.
+
+The recorded function must launch the same kernels every time, whatever its tensors hold.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch._ops import OpOverload
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from pyqad.training.cpu import openblas_product
+
+# Python's own bindings are called in a third of the time that an operator overload takes.
+BOUND_DIRECTLY = {"add", "sub", "mul", "div", "neg", "bmm", "baddbmm", "addcmul", "cat", "sum", "exp", "exp2", "triu"}
+READS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+
+
+class Slot(NamedTuple):
+    """Where a tensor's elements were when a kernel saw it."""
+
+    storage: int
+    dtype: torch.dtype
+    size: tuple[int, ...]
+    stride: tuple[int, ...]
+    offset: int
+
+
+class Kernel(NamedTuple):
+    operator: OpOverload
+    args: list[Any]  # with slots for tensors
+    kwargs: dict[str, Any]
+    results: list[Slot]  # those that it allocates
+    storages: set[int]
+
+
+class Recorder(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.kernels: list[Kernel] = []
+        self.storages: dict[int, torch.UntypedStorage] = {}  # kept alive, so that no identity is used twice
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # or the first kernel would import the compiler, which takes seconds
+
+    def __torch_dispatch__(self, func: OpOverload, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        role = _role(func)
+        result = func(*args, **kwargs)
+        if role != "view":
+            used: set[int] = set()
+            slots = [self._slots(arg, used) for arg in args]
+            named = {name: self._slots(value, used) for name, value in kwargs.items()}
+            results = [] if role == "mutates" else result if isinstance(result, tuple | list) else [result]
+            self.kernels.append(Kernel(func, slots, named, self._slots(results, used), used))
+        return result
+
+    def _slots(self, value: Any, used: set[int]) -> Any:
+        if isinstance(value, Tensor):
+            storage = value.untyped_storage()
+            self.storages[id(storage)] = storage
+            used.add(id(storage))
+            return Slot(id(storage), value.dtype, value.shape, value.stride(), int(value.storage_offset()))
+        return [self._slots(each, used) for each in value] if isinstance(value, list | tuple) else value
+
+
+def record(function: Callable[[], None], device: torch.device) -> Callable[[], None]:
+    """Run `function` once, and return a faster equivalent. It must read and write tensors that outlive it."""
+    with Recorder() as recorder:
+        function()
+    calls = list(_bound_calls(recorder))
+
+    def replay() -> None:
+        for call in calls:
+            call()
+
+    return _as_cuda_graph(replay, device) if device.type == "cuda" else replay
+
+
+@cache
+def _role(operator: OpOverload) -> str:
+    if READS_VALUES.intersection(operator.tags):
+        raise RuntimeError(f"a training step may not depend on a tensor's values, as {operator} does")
+    if operator.is_view or "unsafe_" in operator.name() or torch.Tag.inplace_view in operator.tags:
+        return "view"
+    return "mutates" if operator._schema.is_mutable else "allocates"
+
+
+def _bound_calls(recorder: Recorder) -> Iterator[Callable[[], object]]:
+    """Bind each kernel to memory. A result reuses the memory freed last, which is the likeliest to be cached."""
+    last_use = {storage: index for index, kernel in enumerate(recorder.kernels) for storage in kernel.storages}
+    memory = dict(recorder.storages)
+    temporary: set[int] = set()
+    free: dict[int, list[torch.UntypedStorage]] = defaultdict(list)
+
+    @cache
+    def tensor_at(slot: Slot) -> Tensor:
+        storage = memory[slot.storage]
+        return torch.empty(0, dtype=slot.dtype, device=storage.device).set_(
+            storage, slot.offset, slot.size, slot.stride
+        )
+
+    def bound(value: Any) -> Any:
+        return (
+            tensor_at(value) if isinstance(value, Slot) else list(map(bound, value)) if type(value) is list else value
+        )
+
+    for index, kernel in enumerate(recorder.kernels):
+        for slot in kernel.results:
+            temporary.add(slot.storage)
+            if spare := free[memory[slot.storage].nbytes()]:
+                memory[slot.storage] = spare.pop()
+        kwargs = {name: bound(value) for name, value in kernel.kwargs.items()}
+        yield _call(kernel.operator, bound(kernel.args), kwargs, bound(kernel.results))
+        for storage in kernel.storages & temporary:
+            if last_use[storage] == index:
+                free[memory[storage].nbytes()].append(memory[storage])
+    tensor_at.cache_clear()
+
+
+def _call(operator: OpOverload, args: list[Any], kwargs: dict[str, Any], results: list[Tensor]) -> Callable[[], object]:
+    if not results:
+        return partial(operator, *args, **kwargs)
+    name = operator.overloadpacket.__name__
+    if name in ("bmm", "baddbmm") and not kwargs and (call := openblas_product(*args[::-1], out=results[0])):
+        return call
+    if name in BOUND_DIRECTLY:
+        if name in ("add", "sub", "mul", "div") and not isinstance(args[1], Tensor) and results[0].is_floating_point():
+            args[1] = torch.tensor(args[1], dtype=results[0].dtype)  # or each call would convert the number
+        return partial(getattr(torch, name), *args, **kwargs, out=results[0])
+    if variant := _out_variant(operator):
+        outputs = [argument.name for argument in variant._schema.arguments if argument.is_out]
+        return partial(variant, *args, **kwargs, **dict(zip(outputs, results, strict=True)))
+
+    def compute_and_copy() -> None:
+        values = operator(*args, **kwargs)
+        for result, value in zip(results, [values] if isinstance(values, Tensor) else values, strict=True):
+            result.copy_(value)
+
+    return compute_and_copy
+
+
+@cache
+def _out_variant(operator: OpOverload) -> OpOverload | None:
+    """The overload that takes the same arguments and writes its results into given tensors."""
+
+    def inputs(overload: OpOverload) -> list[tuple[str, str]]:
+        return [(each.name, str(each.type)) for each in overload._schema.arguments if not each.is_out]
+
+    packet = operator.overloadpacket
+    overloads = (getattr(packet, name) for name in packet.overloads())
+    return next((o for o in overloads if o._schema.is_mutable and inputs(o) == inputs(operator)), None)
+
+
+def _as_cuda_graph(replay: Callable[[], None], device: torch.device) -> Callable[[], None]:
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.device(device), torch.cuda.graph(graph, stream=torch.cuda.Stream(device)):
+        replay()  # captured, not run
+    return partial(_launch, graph, replay)
+
+
+def _launch(graph: torch.cuda.CUDAGraph, _owner_of_its_memory: object) -> None:
+    graph.replay()

@@ -1,0 +1,237 @@
+"""The stacked detectors as a user meets them."""
+
+import pickle
+import random
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from models import PLAIN, banana, make
+from scipy import stats
+from sklearn.exceptions import NotFittedError
+from sklearn.metrics import roc_auc_score
+from sklearn.utils.estimator_checks import check_estimator
+
+import pyqad
+from pyqad.data.bundled import flower, flower_anomalies
+from pyqad.spaces import draw_configurations
+
+RNG = np.random.default_rng(0)
+WIDE = RNG.normal(size=(60, 649))
+AWKWARD_TABLES = {
+    "one feature": WIDE[:, :1],
+    "649 features": WIDE,
+    "constant and duplicate columns": np.column_stack([WIDE[:, :2], WIDE[:, 0], np.full(60, 7.0), np.zeros(60)]),
+    "all constant": np.ones((60, 3)),
+    "fewer rows than a batch": WIDE[:3, :3],
+    "one row more than a batch": RNG.normal(size=(129, 3)),
+    "near 1e9": 1e9 + WIDE[:, :3],
+    "huge and tiny": WIDE[:, :3] * [1e200, 1e-200, 1],
+    "integers": RNG.integers(3, size=(60, 3)),
+}
+
+
+def auc(detector, normal, anomalous):
+    labels = np.repeat([0, 1], [len(normal), len(anomalous)])
+    return roc_auc_score(labels, detector.anomaly_score(np.vstack([normal, anomalous])))
+
+
+@pytest.mark.parametrize("name", PLAIN)
+def test_scikit_learns_estimator_checks(name):
+    check_estimator(make(name, max_iter=10), on_skip=None)
+
+
+@pytest.mark.parametrize("name", [*PLAIN, "maf-published"])
+def test_awkward_tables_and_far_rows_give_finite_scores(name):
+    for label, X in AWKWARD_TABLES.items():
+        detector = make(name, max_iter=20, interval=(0.05, 0.5)).fit(X)
+        far = np.array([[1e30], [-1e308]]) * np.ones(X.shape[1])
+        scores = detector.score_samples(np.vstack([X, far]))
+        assert np.isfinite(scores).all(), label
+        if name not in ("pca", "svdd"):  # these two ignore some directions
+            assert scores[-1] < scores[:-2].min(), label
+
+
+@pytest.mark.parametrize(
+    ("X", "cause"),
+    [
+        ([[1, np.nan]] * 9, "NaN"),
+        ([[1, np.inf]] * 9, "infinity"),
+        (np.empty((0, 2)), "0 sample"),
+        (np.ones(9), "2D"),
+        (np.ones((9, 2, 2)), "dim 3"),
+        (pd.DataFrame({"a": ["x"] * 9, "b": 1}), "'x'"),
+    ],
+)
+def test_bad_tables_are_named(X, cause):
+    fitted = make("maf", max_iter=1).fit(banana(20))
+    for call in (make("maf").fit, fitted.score_samples, lambda X: make("maf").fit(banana(20), X_val=X)):
+        with pytest.raises(ValueError, match=cause):
+            call(X)
+
+
+@pytest.mark.parametrize(
+    ("setting", "cause"),
+    [
+        ({"interval": (0.2, 0.1)}, "interval"),
+        ({"hdim": 0}, "hdim"),
+        ({"act_loc": "rellu"}, "act_loc"),
+        ({"device": "cuda:99"}, "cuda:99.* not available"),
+        ({"device": "abacus"}, "device"),
+    ],
+)
+def test_bad_hyperparameters_are_named(setting, cause):
+    with pytest.raises(ValueError, match=cause):
+        make("maf", **setting).fit(banana(20))
+
+
+def test_a_failed_refit_leaves_no_old_model():
+    detector = make("maf", max_iter=1).fit(banana(20))
+    with pytest.raises(ValueError, match="3 features"):
+        detector.score_samples(np.ones((2, 3)))
+    with pytest.raises(ValueError, match="NaN"):
+        detector.fit([[np.nan, 1]] * 5)
+    with pytest.raises(NotFittedError):
+        detector.predict(banana(2))
+
+
+@pytest.mark.parametrize("name", ["maf", "realnvp", "sptn-all", "ffjord"])
+def test_densities_are_in_the_units_of_the_data(name):
+    truth = stats.multivariate_normal([1e6, 0], [[1e4, 0.5], [0.5, 1e-4]])
+    X, new = truth.rvs(3000, random_state=0), truth.rvs(1000, random_state=1)
+    detector = make(name, max_iter=200, lr=0.005).fit(X)
+    assert detector.score_samples(new).mean() == pytest.approx(truth.logpdf(new).mean(), abs=0.05)
+    np.testing.assert_array_equal(detector.anomaly_score(new), -detector.score_samples(new))
+
+
+def test_an_overfitted_flow_still_flags_about_alpha_of_new_rows():
+    tables = RNG.normal(size=(8, 500, 10))
+    detectors = [make("maf", lr=0.01, max_iter=300, patience=None, random_state=seed) for seed in range(8)]
+    new = RNG.normal(size=(2000, 10))
+    pyqad.fit_many(detectors, tables)
+    assert np.median(detectors[0].score_samples(tables[0])) > np.median(detectors[0].score_samples(new)) + 1
+    assert np.mean([detector.predict(new) == -1 for detector in detectors]) == pytest.approx(0.05, abs=0.02)
+
+
+def test_one_stray_cell_costs_little():
+    wine = pyqad.load_dataset("sklearn-wine")
+    normal = np.random.default_rng(0).permutation(wine.normal)
+    tables = [normal[:80].copy() for _ in range(13)]
+    for column, X in enumerate(tables):
+        X[3 * column, column] = 9999
+    detectors = pyqad.fit_many([pyqad.MAF(random_state=0) for _ in range(14)], [normal[:80], *tables])
+    clean, *strayed = (auc(detector, normal[80:], wine.anomalous) for detector in detectors)
+    assert min(strayed) > clean - 0.02
+
+
+def test_seeds_decide_the_model_and_global_state_is_left_alone():
+    def states():
+        return pickle.dumps((random.getstate(), np.random.get_state(), torch.get_rng_state().numpy()))  # noqa: NPY002
+
+    def scores(**seeds):
+        return make("maf", max_iter=10, **seeds).fit(banana(50)).score_samples(banana(5)).tobytes()
+
+    before = states()
+    assert scores(random_state=1) == scores(random_state=1) != scores(random_state=2)
+    assert scores(random_state=None, init_seed=1) == scores(random_state=None, init_seed=1)
+    assert scores(random_state=1, init_seed=3) != scores(random_state=1, init_seed=4)
+    assert scores(random_state=None) != scores(random_state=None)
+    assert states() == before
+    assert (torch.tensor(1e-30) * 1e-10).item() > 0  # denormals are not flushed afterwards
+
+
+def test_early_stopping_restores_the_best_checkpoint():
+    X, X_val = RNG.normal(size=(40, 8)), RNG.normal(size=(40, 8))
+    stopped = make("maf", lr=0.01, patience=3, check_interval=5).fit(X, X_val=X_val)
+    best = stopped.history_["validation_loss_step"][stopped.history_["validation_loss"].argmin()]
+    assert (stopped.stop_reason_, stopped.n_iter_) == ("patience", best + 15)
+    exact = make("maf", lr=0.01, patience=None, check_interval=5, max_iter=best).fit(X, X_val=X_val)
+    np.testing.assert_array_equal(stopped.score_samples(X), exact.score_samples(X))
+
+
+def test_a_warm_up_trains_on_all_rows_first():
+    plain, warmed = (
+        make("maf", max_iter=60, patience=None, **each).fit(banana(200)).history_["training_loss"]
+        for each in ({}, {"interval": (0, 0.1), "warmup": 20})
+    )
+    np.testing.assert_array_equal(warmed[:20], plain[:20])
+    assert (warmed[20:] > plain[20:]).all()
+
+
+def test_the_time_limit_stops_a_fit():
+    detector = make("maf", patience=None, max_train_time=1e-9).fit(banana(50))
+    assert (detector.stop_reason_, detector.n_iter_) == ("time", 1)
+
+
+def test_batch_norm_scores_with_the_statistics_of_all_training_rows():
+    X = banana(200)
+    detector = make("maf", bn=True, nflows=1, interval=(0, 0.05), noise=0, max_iter=30).fit(X, X_val=X[:9])
+    scaled = torch.from_numpy(detector.scorer_.scaler.transform(X)[0].T[None]).float()
+    flow = detector.scorer_.model
+    z, norm = flow.transform(scaled)[0], flow.steps[-1]
+    np.testing.assert_allclose(z.mean(2, keepdim=True), norm.shift, atol=1e-4)
+    np.testing.assert_allclose(z.std(2, keepdim=True, correction=0), norm.log_scale.exp(), atol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["maf", "realnvp", "sptn-dense", "ffjord"])
+def test_a_member_that_diverges_fails_alone(name):
+    X = banana(100)
+    with pytest.warns(RuntimeWarning, match="detector 1 .* diverged"):
+        good, bad = pyqad.fit_many([make(name, max_iter=30, lr=lr) for lr in (1e-3, 1e12)], [X, X])
+    np.testing.assert_allclose(
+        good.score_samples(X), make(name, max_iter=30, lr=1e-3).fit(X).score_samples(X), atol=1e-3
+    )
+    with pytest.raises(pyqad.FitError, match="diverged"):
+        bad.score_samples(X)
+
+
+def test_a_model_too_large_for_memory_is_refused_before_it_is_built():
+    with pytest.raises(pyqad.FitError, match="not enough memory"):
+        pyqad.FFJORD(size_hidden=2000, nhidden=4, nblocks=9).fit(WIDE)
+
+
+def test_a_stack_that_runs_out_of_memory_is_halved(monkeypatch):
+    from pyqad.training.loop import train
+
+    def cramped(members, shape):
+        if len(members) > 2:
+            raise torch.OutOfMemoryError
+        train(members, shape)
+
+    monkeypatch.setattr("pyqad.detectors.fitting.train", cramped)
+    detectors = pyqad.fit_many([make("maf", max_iter=2) for _ in range(5)], [banana(30)] * 5)
+    assert [detector.n_iter_ for detector in detectors] == [2] * 5
+
+
+def test_fit_many_checks_its_arguments():
+    with pytest.raises(ValueError, match="one table per detector"):
+        pyqad.fit_many([make("maf")], [banana(9)] * 2)
+    with pytest.raises(ValueError, match="twice"):
+        pyqad.fit_many([make("maf")] * 2, [banana(9)] * 2)
+
+
+@pytest.mark.parametrize("kind", [pyqad.MAF, pyqad.RealNVP, pyqad.SPTN, pyqad.FFJORD, pyqad.DeepSVDD])
+def test_every_value_of_the_published_space_trains(kind):
+    configurations = draw_configurations(kind.published_space, 7, seed=0, first_as_listed=False)
+    for name, values in kind.published_space.items():
+        assert name == "init_seed" or {each[name] for each in configurations} == set(values)
+    for each in configurations:
+        short = each | {"max_iter": 2} | ({"ae_iters": 2} if "ae_iters" in each else {})
+        assert np.isfinite(kind(**short, interval=(0.05, 0.1)).fit(banana(10)).score_samples(banana(3))).all()
+
+
+def test_the_largest_published_sptn_trains():
+    X = RNG.normal(size=(50, 13))
+    detector = pyqad.SPTN(ncomp=16, nlayers=3, sharing="none", firstdense=True, max_iter=2).fit(X)
+    assert np.isfinite(detector.score_samples(X)).all()
+
+
+@pytest.mark.parametrize(
+    ("detector", "target"), [(pyqad.SPTN(ncomp=9, nlayers=2), 0.935), (pyqad.FFJORD(hdim=20), 0.927)], ids=str
+)
+def test_the_flower(detector, target):
+    rng = np.random.default_rng(0)
+    detector.set_params(batchsize=1000, lr=0.01, max_iter=1000, random_state=0)
+    detector.fit(flower(100_000, rng), X_val=flower(1000, rng))
+    assert target <= auc(detector, flower(10_000, rng), flower_anomalies(20_000, rng)) < 0.947
