@@ -3,6 +3,7 @@
 from argparse import ArgumentParser
 from typing import Any
 
+from pyqad.bridge.options import add_library_arguments, add_scaling_argument
 from pyqad.cli.ranks import print_ranks
 from pyqad.studies import defaults
 
@@ -39,6 +40,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--workers", type=int, metavar="N", help="processes (default: one per core)")
     add("--device", default="auto", metavar="D", help="auto, cpu, cuda or cuda:N")
     add("--no-progress", dest="progress", action="store_false", help="show no progress bar")
+    add("--host", choices=defaults.HOSTS, default=defaults.BUILTIN, help="who makes the splits (default: %(default)s)")
+    add_library_arguments(parser)
+    add_scaling_argument(parser)
 
 
 def run(**options: Any) -> int:

@@ -2,8 +2,12 @@
 
 MODELS = "maf,realnvp,sptn,ffjord,knn,ocsvm,lof,iforest"
 INTERVALS = "0:1,0.05:0.1"
-SAMPLES = 3
+SAMPLES = 2
 SEEDS = 5
+
+BUILTIN, GENERATIVEAD = HOSTS = ("builtin", "generativead")
+SCALINGS = ("train", "upstream")
+NATIVE_PREFIX = "native-"  # of the names of GenerativeAD.jl's own models
 
 MAX_SAMPLES = 10_000
 MAX_SEEDS = 1000

@@ -1,16 +1,16 @@
 """Carrying out one task: fit, score, and make the records."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from time import perf_counter
 
-import numpy as np
 from numpy.typing import NDArray
 
 from pyqad.data.splits import Split
 from pyqad.errors import describe
 from pyqad.protocol import Detector, Outcome, checked_scores, fit_each
 from pyqad.records import PARTS, Identity, Record, Scored, failed_record, scored_record
-from pyqad.studies.plan import Task
+from pyqad.studies.handling import handed_over, history_of, summary_of
+from pyqad.studies.tasks import Task
 
 
 def execute(task: Task, device: str) -> list[Record]:
@@ -36,8 +36,8 @@ def fit_on_splits(detectors: Sequence[Detector], splits: Sequence[Split]) -> lis
     pairs = list(zip(detectors, splits, strict=True))
     return fit_each(
         detectors,
-        [_handed_over(detector, split.train.X) for detector, split in pairs],
-        [_handed_over(detector, normal[split]) for detector, split in pairs],
+        [handed_over(detector, split.train.X) for detector, split in pairs],
+        [handed_over(detector, normal[split]) for detector, split in pairs],
     )
 
 
@@ -45,12 +45,7 @@ def make_record(identity: Identity, split: Split, detector: Detector, outcome: O
     if outcome.error is not None:
         return failed_record(identity, describe(outcome.error), fit_t=outcome.seconds)
     try:
-        columns = {
-            "fit_t": outcome.seconds,
-            "npars": int(getattr(detector, "n_params_", None) or 0),
-            "niter": int(np.max(getattr(detector, "n_iter_", None) or 0)),
-            "stop_reason": str(getattr(detector, "stop_reason_", "")),
-        }
+        columns = {"fit_t": outcome.seconds} | summary_of(detector)
         if columns["stop_reason"] == "time":  # where it stopped depends on the machine, so it is no result
             return failed_record(identity, f"past its time limit after {columns['niter']} steps", **columns)
         parts = {name: _scored(detector, *part) for name, part in zip(PARTS, split.parts, strict=True)}
@@ -59,22 +54,7 @@ def make_record(identity: Identity, split: Split, detector: Detector, outcome: O
         return failed_record(identity, describe(error), fit_t=outcome.seconds)
 
 
-def history_of(detector: Detector) -> dict[str, NDArray]:
-    """`history_` as named numeric vectors. A plain sequence is the training loss."""
-    history = getattr(detector, "history_", None)
-    if history is None:
-        return {}
-    named = history if isinstance(history, Mapping) else {"training_loss": history}
-    vectors = {str(name).replace("/", "."): np.ravel(values) for name, values in named.items()}
-    return {name: values for name, values in vectors.items() if values.dtype.kind in "iuf"}
-
-
 def _scored(detector: Detector, X: NDArray, labels: NDArray) -> Scored:
     started = perf_counter()
-    scores = checked_scores(detector, _handed_over(detector, X))
+    scores = checked_scores(detector, handed_over(detector, X))
     return Scored(scores, labels, perf_counter() - started)
-
-
-def _handed_over(detector: Detector, X: NDArray) -> NDArray:
-    """Runs share their splits, so a detector that may write into its input gets a copy."""
-    return X if type(detector).__module__.startswith("pyqad.") else X.copy()

@@ -1,7 +1,7 @@
 """The models of a study: what builds each one, and over which space."""
 
 import inspect
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -46,14 +46,16 @@ class Model:
 
 
 def resolve_models(
-    wanted: Iterable[str | Factory] | Mapping[str, str | Factory], space: str | Mapping[str, Space]
+    wanted: Iterable[str | Factory] | Mapping[str, str | Factory],
+    space: str | Mapping[str, Space],
+    find: Callable[[str], Factory] = find_factory,
 ) -> list[Model]:
     """`space` names a space for all models, or gives some models their own and leaves the rest the default."""
     own_spaces = {} if isinstance(space, str) else {name.lower(): values for name, values in space.items()}
     space_name = space if isinstance(space, str) else "default"
     models: dict[str, Model] = {}
     for label, entry in wanted.items() if isinstance(wanted, Mapping) else ((None, each) for each in wanted):
-        factory = find_factory(entry) if isinstance(entry, str) else entry
+        factory = find(entry) if isinstance(entry, str) else entry
         name = label or getattr(factory, "__name__", None)
         if not callable(factory) or name is None:
             raise ValueError(f"{entry!r} is no model: give a name, a class, or a dict of names and callables")

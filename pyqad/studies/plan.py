@@ -5,49 +5,20 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
-from pyqad.data.datasets import Dataset
 from pyqad.data.splits import Split
 from pyqad.digests import digest
-from pyqad.intervals import Interval, interval_text
-from pyqad.protocol import Detector, Stacking
-from pyqad.records import Identity
+from pyqad.intervals import Interval
+from pyqad.protocol import Stacking
 from pyqad.spaces import draw_configurations
 from pyqad.studies.hosts import Host
 from pyqad.studies.models import Model
-
-
-@dataclass(frozen=True)
-class Run:
-    identity: Identity
-    interval: Interval | None
-    split: Split
-
-
-@dataclass(frozen=True)
-class Task:
-    """Runs of one model that are fitted together and stored together."""
-
-    model: Model
-    runs: Sequence[Run]
-    time_limit: float | None
-    cost: float = 0.0
-
-    def detector(self, run: Run, device: str) -> Detector:
-        # Not the interval: intervals are compared from the same weights, on the same batches.
-        random_state = int(digest(dict(run.identity.config), run.identity.seed), 16) % 2**31
-        return self.model.build(
-            run.identity.config,
-            interval=run.interval,
-            random_state=random_state,
-            device=device,
-            max_train_time=self.time_limit,
-        )
+from pyqad.studies.tasks import Run, Setting, Source, Task
 
 
 @dataclass(frozen=True)
 class Plan:
     host: Host
-    datasets: Sequence[Dataset]
+    datasets: Sequence[Source]
     models: Sequence[Model]
     intervals: Sequence[Interval]
     samples: int
@@ -65,29 +36,20 @@ class Plan:
                 tasks += self._stacked(model, self._runs(dataset, splits, model))
         return sorted(tasks, key=lambda task: -task.cost)
 
-    def _runs(self, dataset: Dataset, splits: Sequence[Split], model: Model) -> Iterator[list[Run]]:
+    def _runs(self, dataset: Source, splits: Sequence[Split], model: Model) -> Iterator[list[Run]]:
         """For each configuration and interval, its runs over the seeds."""
         seed = int(digest(dataset.digest, model.name), 16)
         configs = draw_configurations(model.space, self.samples, seed, first_as_listed=model.first_as_listed)
         intervals: Sequence[Interval | None] = self.intervals if "interval" in model.host_keywords else [None]
+        setting = Setting(
+            model=model,
+            dataset=dataset,
+            contamination=self.contamination,
+            host=self.host.name,
+            scaling=self.host.scaling,
+        )
         for config, interval in product(configs, intervals):
-            identities = [
-                Identity(
-                    modelname=model.name,
-                    dataset=dataset.name,
-                    seed=seed,
-                    interval=interval_text(interval) if interval else "",
-                    config=config,
-                    definition=model.definition,
-                    contamination=self.contamination,
-                    host=self.host.name,
-                    scaling=self.host.scaling,
-                    data=dataset.digest,
-                    split=split.digest,
-                )
-                for seed, split in zip(self.seeds, splits, strict=True)
-            ]
-            yield [Run(identity, interval, split) for identity, split in zip(identities, splits, strict=True)]
+            yield [setting.run(config, interval, *each) for each in zip(self.seeds, splits, strict=True)]
 
     def _stacked(self, model: Model, seed_groups: Iterator[list[Run]]) -> Iterator[Task]:
         groups: dict[tuple[object, int], list[tuple[Run, float]]] = defaultdict(list)

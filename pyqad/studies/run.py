@@ -2,22 +2,22 @@
 
 from collections.abc import Iterable, Mapping
 from contextlib import closing
-from numbers import Integral
 from os import PathLike
 from typing import Any
 
 import pandas as pd
 from tqdm.auto import tqdm
 
-from pyqad.data.datasets import Dataset, load_datasets
+from pyqad.data.datasets import Dataset
 from pyqad.intervals import Interval, as_interval
 from pyqad.protocol import Factory, Space
 from pyqad.store.folder import Store, read_results
 from pyqad.studies import defaults
-from pyqad.studies.hosts import BuiltinHost
+from pyqad.studies.hosts import BuiltinHost, Host
+from pyqad.studies.limits import check_count, check_run_options
 from pyqad.studies.models import resolve_models
 from pyqad.studies.plan import Plan, without
-from pyqad.studies.workers import run_tasks, worker_devices
+from pyqad.studies.workers import worker_devices
 
 
 def study(
@@ -36,6 +36,10 @@ def study(
     workers: int | None = None,
     device: str = "auto",
     progress: bool = True,
+    host: str = defaults.BUILTIN,
+    checkout: str | PathLike[str] | None = None,
+    julia: str | PathLike[str] | None = None,
+    scaling: str = "train",
 ) -> pd.DataFrame:
     """Run data sets × models × intervals × configurations × seeds into the folder `out`; return those runs.
 
@@ -53,21 +57,25 @@ def study(
     time_limit : seconds of training per run, after which it is a failed run.
     retry_failed : do the folder's failed runs again.
     workers : processes; by default one per core. With 1, everything runs in this process.
+    host : "generativead" takes GenerativeAD.jl's data and splits, offers its own models as "native-knn" and so
+        on, and also saves each run in its format, under `out`/generativead. See docs/bridge.md.
+    checkout, julia : that library's folder and the Julia to run it; by default PYQAD_GENERATIVEAD and PYQAD_JULIA.
+    scaling : "upstream" keeps that library's scaling, which leaks the labels, for reproducing its papers.
     """
-    _check_count("samples", samples, defaults.MAX_SAMPLES)
-    _check_count("seeds", seeds, defaults.MAX_SEEDS)
+    check_count("samples", samples, defaults.MAX_SAMPLES)
+    check_count("seeds", seeds, defaults.MAX_SEEDS)
     if workers is not None:
-        _check_count("workers", workers, defaults.MAX_WORKERS)
-    if not 0 <= contamination < 1:
-        raise ValueError(f"contamination must be a share from 0 to below 1; got {contamination!r}")
-    if time_limit is not None and not time_limit > 0:
-        raise ValueError(f"time_limit must be a positive number of seconds; got {time_limit!r}")
+        check_count("workers", workers, defaults.MAX_WORKERS)
+    check_run_options(contamination, time_limit)
     devices = worker_devices(workers, device)
+    distinct_intervals = list(dict.fromkeys(map(as_interval, _listed("intervals", intervals))))
+    wanted = models if isinstance(models, Mapping) else _listed("models", models)
+    chosen_host = _open_host(host, out, checkout, julia, scaling)
     tasks = Plan(
-        host=BuiltinHost(),
-        intervals=list(dict.fromkeys(map(as_interval, _listed("intervals", intervals)))),
-        models=resolve_models(models if isinstance(models, Mapping) else _listed("models", models), space),
-        datasets=load_datasets(None if datasets is None else _listed("datasets", datasets), data),
+        host=chosen_host,
+        intervals=distinct_intervals,
+        models=resolve_models(wanted, space, chosen_host.find_factory),
+        datasets=chosen_host.datasets(None if datasets is None else _listed("datasets", datasets), data),
         samples=samples,
         seeds=range(1, seeds + 1),
         contamination=float(contamination),
@@ -81,13 +89,33 @@ def study(
         done = len(planned) - sum(len(task.runs) for task in remaining)
         with (
             tqdm(total=len(planned), initial=done, unit="run", disable=not progress) as bar,
-            closing(run_tasks(remaining, devices)) as finished,
+            closing(chosen_host.run(remaining, devices)) as finished,
         ):
             for records in finished:
                 store.add(records)
                 bar.update(len(records))
     runs = read_results(out)
     return runs[runs["run_id"].isin(planned)].reset_index(drop=True)
+
+
+def _open_host(
+    name: str,
+    out: str | PathLike[str],
+    checkout: str | PathLike[str] | None,
+    julia: str | PathLike[str] | None,
+    scaling: str,
+) -> Host:
+    if name not in defaults.HOSTS:
+        raise ValueError(f"host must be {' or '.join(map(repr, defaults.HOSTS))}; got {name!r}")
+    if name == defaults.BUILTIN:
+        if checkout or julia or scaling != BuiltinHost.scaling:
+            raise ValueError(f"checkout, julia and scaling are for --host {defaults.GENERATIVEAD}")
+        return BuiltinHost()
+    from pyqad.bridge.host import GenerativeADHost
+    from pyqad.bridge.library import check_scaling, connect
+
+    check_scaling(scaling)
+    return GenerativeADHost(connect(checkout, julia), scaling, out)
 
 
 def _listed(name: str, value: Any) -> list[Any]:
@@ -97,8 +125,3 @@ def _listed(name: str, value: Any) -> list[Any]:
     if not items:
         raise ValueError(f"{name} is empty")
     return items
-
-
-def _check_count(name: str, value: int, limit: int) -> None:
-    if not isinstance(value, Integral) or not 1 <= int(value) <= limit:
-        raise ValueError(f"{name} must be a whole number from 1 to {limit:,}; got {value!r}")

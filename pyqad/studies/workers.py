@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 
 from pyqad.records import Record, failed_record
 from pyqad.studies.execute import execute
-from pyqad.studies.plan import Task
+from pyqad.studies.tasks import Task
 from pyqad.training.devices import resolve_device
 
 ATTEMPTS = 3

@@ -1,0 +1,40 @@
+# Loading GenerativeAD.jl from a checkout.
+
+const LIBRARIES = Dict{String,Module}()
+
+"""
+    load_library(checkout) -> Module
+
+The whole library if the checkout is the active project. Otherwise the part that works with current packages:
+its splits, `experiment`, `compute_stats` and kNN. Call into it through `Base.invokelatest`.
+"""
+function load_library(checkout::AbstractString)
+    isfile(joinpath(checkout, "src", "GenerativeAD.jl")) ||
+        throw(ArgumentError("$checkout is no checkout of GenerativeAD.jl: it has no src/GenerativeAD.jl"))
+    get!(LIBRARIES, realpath(checkout)) do
+        project = dirname(Base.active_project())
+        try
+            # Into Main, because that is where BSON looks for the modules of saved types.
+            Core.eval(Main, :(import BSON, LinearAlgebra, OrderedCollections, ValueHistories))
+            is_active = isdir(project) && realpath(project) == realpath(checkout)
+            is_active ? Core.eval(Main, :(import GenerativeAD; GenerativeAD)) : load_portable_part(checkout)
+        catch error
+            error isa InterruptException && rethrow()
+            throw(BridgeError(
+                "cannot load GenerativeAD.jl on Julia $VERSION in the project $project. If packages are missing, " *
+                "run `using Pkg; Pkg.instantiate()` in that project.\n$(sprint(showerror, error))"))
+        end
+    end
+end
+
+function load_portable_part(checkout)
+    outer = Module(:Portable)
+    Core.eval(outer, :(const SOURCE = $(joinpath(abspath(checkout), "src"))))
+    Base.include(outer, joinpath(@__DIR__, "portable.jl"))
+end
+
+is_whole(library) = isdefined(library, :bayes_params)
+
+function require_whole(library, purpose)
+    is_whole(library) || throw(ArgumentError("$purpose needs the whole pinned library, which runs on Julia 1.5 or 1.6"))
+end

@@ -1,0 +1,26 @@
+# Evaluated by `load_portable_part`: the checkout's own files, each in a module with the names it expects.
+module GenerativeAD
+
+import ..SOURCE
+
+function assemble(name, prelude, files)
+    part = Core.eval(@__MODULE__, :(module $name end))
+    Core.eval(part, prelude)
+    foreach(file -> Base.include(part, joinpath(SOURCE, file)), files)
+end
+
+assemble(:Datasets, quote
+    using DelimitedFiles, Random, StatsBase, UCI
+    const mldatasets = ()
+    macro datadep_str(name)
+        :(error("only the Loda sets load on this Julia; ", $(esc(name)), " needs the whole pinned library"))
+    end
+end, ["datasets/tabular.jl", "datasets/basics.jl"])
+assemble(:Evaluation, nothing, ["evaluation/utils.jl", "evaluation/stats.jl"])
+assemble(:Models, :(using LinearAlgebra, NearestNeighbors, Statistics, StatsBase), ["models/knn.jl"])
+
+using DrWatson
+using .Datasets: load_data
+include(joinpath(SOURCE, "experiments.jl"))
+
+end

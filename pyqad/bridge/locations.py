@@ -1,0 +1,60 @@
+"""Finding Julia, PyQAD.jl and the checkout of GenerativeAD.jl."""
+
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+from typing import NamedTuple
+
+REPOSITORY = "https://github.com/aicenter/GenerativeAD.jl"
+COMMIT = "fb7ba28"
+
+Location = str | os.PathLike[str]
+
+
+class Julia(NamedTuple):
+    executable: str
+    version: tuple[int, ...]
+
+    def __str__(self) -> str:
+        return f"Julia {'.'.join(map(str, self.version))} at {self.executable}"
+
+
+def julia_package() -> Path:
+    """The folder of PyQAD.jl: inside an installed pyqad, or beside it in a clone."""
+    installed = Path(__file__).parents[1] / "julia"
+    return installed if installed.is_dir() else Path(__file__).parents[2] / "julia"
+
+
+def find_checkout(checkout: Location | None) -> Path:
+    given = checkout or os.environ.get("PYQAD_GENERATIVEAD")
+    advice = f"Clone {REPOSITORY} at commit {COMMIT}, and give its folder as --checkout or PYQAD_GENERATIVEAD."
+    if not given:
+        raise FileNotFoundError(f"no checkout of GenerativeAD.jl is given. {advice}")
+    folder = Path(given).expanduser().resolve()
+    if not (folder / "src" / "GenerativeAD.jl").is_file():
+        raise FileNotFoundError(f"{folder} is no checkout of GenerativeAD.jl: it has no src/GenerativeAD.jl. {advice}")
+    return folder
+
+
+def chosen_julia(julia: Location | None) -> Julia | None:
+    """The Julia that the user has named, if any."""
+    given = julia or os.environ.get("PYQAD_JULIA")
+    if not given:
+        return None
+    if (executable := shutil.which(Path(given).expanduser())) is None:
+        raise FileNotFoundError(f"there is no Julia at {given}. Give its executable as --julia or PYQAD_JULIA.")
+    return _described(executable)
+
+
+def julia_on_path() -> Julia | None:
+    executable = shutil.which("julia")
+    return None if executable is None else _described(executable)
+
+
+def _described(executable: str) -> Julia:
+    printed = subprocess.run([executable, "--version"], capture_output=True, text=True, stdin=subprocess.DEVNULL)
+    if (version := re.search(r"julia version (\d+)\.(\d+)\.(\d+)", printed.stdout)) is None:
+        raise OSError(f"{executable} is no working Julia: --version gave {printed.stdout + printed.stderr!r:.200}")
+    return Julia(os.path.abspath(executable), tuple(map(int, version.groups())))

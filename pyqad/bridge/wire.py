@@ -1,0 +1,129 @@
+"""The values that cross the bridge, and their bytes. julia/src/wire.jl is the other end.
+
+A child first writes the line `GREETING`. After that, a message is its length and one value. A value is a tag,
+then: nothing for `n`one, `t`rue and `f`alse; the number for `i`nteger and `d`ouble; a count and the content for
+`s`tring, `l`ist, t`u`ple and `m`ap; the element type, dimensions, shape and elements for an `a`rray. Numbers
+have 8 bytes. Julia reverses a shape, so that its features × rows and our rows × features are the same bytes.
+"""
+
+import math
+import os
+import struct
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from pyqad import __version__
+
+GREETING = f"pyqad-bridge {__version__}\n".encode()
+ELEMENT_TYPES = tuple(map(np.dtype, ("float64", "float32", "int64", "uint8")))
+INTEGER, DOUBLE = struct.Struct("q"), struct.Struct("d")
+CONSTANTS = {b"n": None, b"t": True, b"f": False}
+
+Message = dict[str, Any]
+
+
+def plain(value: Any) -> Any:
+    """The value in the few types that both sides know. Contiguous arrays of `ELEMENT_TYPES` are not copied."""
+    if value is None:
+        return None
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        widened = np.float64 if value.dtype.kind == "f" else np.int64
+        return np.require(value, value.dtype if value.dtype in ELEMENT_TYPES else widened, "CAE")
+    if isinstance(value, bytes):
+        return np.frombuffer(value, np.uint8)
+    if isinstance(value, np.generic):
+        return plain(value.item())
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, Mapping):
+        return {str(name): plain(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return (tuple if isinstance(value, tuple) else list)(map(plain, value))
+    if isinstance(value, int) and not -(2**63) <= value < 2**63:
+        raise TypeError(f"{value} is too large to be passed to Julia")
+    for kind in (bool, int, float, str):
+        if isinstance(value, kind):
+            return kind(value)
+    raise TypeError(f"a {type(value).__name__} cannot be passed to Julia")
+
+
+def send(stream: BinaryIO, message: Message) -> None:
+    """Write a message that is already `plain`."""
+    pieces = list(_encoded(message))
+    stream.writelines([INTEGER.pack(sum(map(len, pieces))), *pieces])
+    stream.flush()
+
+
+def receive(read: Callable[[int], bytes]) -> Message:
+    """The next message, or EOFError. `read` gives fewer bytes than it is asked for only at the end."""
+
+    def exactly(count: int) -> bytes:
+        if len(data := read(count)) < count:
+            raise EOFError
+        return data
+
+    rest = memoryview(exactly(INTEGER.unpack(exactly(INTEGER.size))[0]))
+
+    def take(count: int) -> memoryview:
+        nonlocal rest
+        taken, rest = rest[:count], rest[count:]
+        return taken
+
+    return _decoded(take)
+
+
+def _encoded(value: Any) -> Iterator[bytes | memoryview]:
+    if value is None or isinstance(value, bool):
+        yield next(tag for tag, constant in CONSTANTS.items() if constant is value)
+    elif isinstance(value, int):
+        yield b"i" + INTEGER.pack(value)
+    elif isinstance(value, float):
+        yield b"d" + DOUBLE.pack(value)
+    elif isinstance(value, str):
+        text = value.encode(errors="surrogateescape")
+        yield b"s" + INTEGER.pack(len(text)) + text
+    elif isinstance(value, np.ndarray):
+        yield b"a" + b"".join(map(INTEGER.pack, (ELEMENT_TYPES.index(value.dtype), value.ndim, *value.shape)))
+        yield value.reshape(-1).view(np.uint8).data
+    else:
+        yield {dict: b"m", list: b"l", tuple: b"u"}[type(value)] + INTEGER.pack(len(value))
+        for item in (each for pair in value.items() for each in pair) if isinstance(value, dict) else value:
+            yield from _encoded(item)
+
+
+def _decoded(take: Callable[[int], memoryview]) -> Any:
+    def integer() -> int:
+        return INTEGER.unpack(take(INTEGER.size))[0]
+
+    match tag := bytes(take(1)):
+        case b"i":
+            return integer()
+        case b"d":
+            return DOUBLE.unpack(take(DOUBLE.size))[0]
+        case b"s":
+            return str(take(integer()), errors="surrogateescape")
+        case b"l":
+            return [_decoded(take) for _ in range(integer())]
+        case b"u":
+            return tuple(_decoded(take) for _ in range(integer()))
+        case b"m":
+            return {_decoded(take): _decoded(take) for _ in range(integer())}
+        case b"a":
+            dtype, shape = ELEMENT_TYPES[integer()], [integer() for _ in range(integer())]
+            # The copy is aligned and writable.
+            return np.frombuffer(take(math.prod(shape) * dtype.itemsize), dtype).reshape(shape).copy()
+    return CONSTANTS[tag]
+
+
+def serve(answer: Callable[[Message], Message], requests: BinaryIO, replies: BinaryIO) -> None:
+    """Greet the parent, and answer its requests until it hangs up."""
+    replies.write(GREETING)
+    replies.flush()
+    while True:
+        try:
+            message = receive(requests.read)
+        except EOFError:
+            return
+        send(replies, answer(message))

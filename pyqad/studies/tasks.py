@@ -1,0 +1,77 @@
+"""Runs, and the tasks that fit them together."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from pyqad.data.splits import Split
+from pyqad.digests import digest
+from pyqad.intervals import Interval, interval_text
+from pyqad.protocol import Detector
+from pyqad.records import Identity
+from pyqad.studies.models import Model
+
+
+class Source(Protocol):
+    """A data set, as far as a plan needs to know it."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def digest(self) -> str: ...
+
+
+@dataclass(frozen=True)
+class Run:
+    identity: Identity
+    interval: Interval | None
+    split: Split
+
+
+@dataclass(frozen=True)
+class Task:
+    """Runs of one model that are fitted together and stored together."""
+
+    model: Model
+    runs: Sequence[Run]
+    time_limit: float | None
+    cost: float = 0.0
+
+    def detector(self, run: Run, device: str) -> Detector:
+        # Not the interval: intervals are compared from the same weights, on the same batches.
+        random_state = int(digest(dict(run.identity.config), run.identity.seed), 16) % 2**31
+        return self.model.build(
+            run.identity.config,
+            interval=run.interval,
+            random_state=random_state,
+            device=device,
+            max_train_time=self.time_limit,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Setting:
+    """What the runs of one model on one data set share."""
+
+    model: Model
+    dataset: Source
+    contamination: float
+    host: str
+    scaling: str
+
+    def run(self, config: Mapping[str, Any], interval: Interval | None, seed: int, split: Split) -> Run:
+        identity = Identity(
+            modelname=self.model.name,
+            dataset=self.dataset.name,
+            seed=seed,
+            interval=interval_text(interval) if interval else "",
+            config=config,
+            definition=self.model.definition,
+            contamination=self.contamination,
+            host=self.host,
+            scaling=self.scaling,
+            data=self.dataset.digest,
+            split=split.digest,
+        )
+        return Run(identity, interval, split)
