@@ -142,7 +142,7 @@ def test_ffjord_scores_equal_a_tight_solve_of_the_plain_network(name):
     for field in flow.blocks:
 
         def derivative(_, state, field=field):
-            jacobian = torch.autograd.functional.jacobian(lambda z: field(z).sum(2)[0], state[0])[:, 0]
+            jacobian = torch.autograd.functional.jacobian(lambda y: field(y).sum(2)[0], state[0])[:, 0]
             return field(state[0]), jacobian.diagonal().sum(1)[None]
 
         span = torch.tensor([0.0, 1.0])

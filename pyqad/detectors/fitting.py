@@ -14,6 +14,7 @@ import torch
 from numpy.typing import NDArray
 
 from pyqad.detectors.inputs import checked_training_rows, checked_validation_rows
+from pyqad.detectors.outlier import Partition
 from pyqad.errors import FitError
 from pyqad.protocol import Outcome
 from pyqad.scaling import SAMPLE_ROWS, Scaler, thin
@@ -24,28 +25,24 @@ from pyqad.training.members import Member, Shape
 if TYPE_CHECKING:
     from pyqad.detectors.neural import NeuralDetector
 
-MAX_VALIDATION_ROWS = 1024  # for early stopping
-MAX_HELD_OUT_ROWS = 10_000  # for the threshold
-
 
 class Table(NamedTuple):
     """Rows ready for training. Fits on the same rows share one."""
 
+    rows: Partition  # in the data's units
     scaler: Scaler
     train: NDArray
     validation: NDArray
-    held_out: NDArray  # in the data's units
 
     @classmethod
-    def prepare(cls, X: NDArray, held_out: NDArray, dtype: str) -> Table:
-        scaler = Scaler.fit(X)
+    def prepare(cls, rows: Partition, dtype: str) -> Table:
+        scaler = Scaler.fit(rows.train)
 
-        def scaled(rows: NDArray) -> NDArray:
-            parts = np.array_split(rows, 1 + rows.size // 1_000_000)  # to bound the float64 temporaries
+        def scaled(X: NDArray) -> NDArray:
+            parts = np.array_split(X, 1 + X.size // 1_000_000)  # to bound the float64 temporaries
             return np.concatenate([scaler.transform(scaler.tame(part))[0].astype(dtype) for part in parts])
 
-        validation = thin(held_out, MAX_VALIDATION_ROWS)
-        return cls(scaler, scaled(X), scaled(validation), thin(held_out, MAX_HELD_OUT_ROWS))
+        return cls(rows, scaler, scaled(rows.train), scaled(rows.held_out[: rows.stopping]))
 
 
 @dataclass(eq=False)
@@ -60,27 +57,20 @@ class Job:
     def check(cls, detector: NeuralDetector, X: Any, X_val: Any) -> Job:
         detector._validate_params()
         X = checked_training_rows(detector, X, minimum=2)
-        if X_val is None:
-            held = _held_out_count(detector, len(X))
-            shape = detector._shape(len(X) - held, held, X.shape[1])
-        else:
-            X_val = checked_validation_rows(detector, X_val)
-            shape = detector._shape(len(X), len(X_val), X.shape[1])
+        X_val = None if X_val is None else checked_validation_rows(detector, X_val)
+        rows, _, stopping = Partition.sizes(len(X), None if X_val is None else len(X_val), detector.validation_fraction)
+        shape = detector._shape(rows, stopping, X.shape[1])
         require_memory(shape.architecture.footprint(shape.features), shape.batchsize, shape.dtype, shape.device)
         return cls(detector, X, X_val, shape)
 
     def start(self, tables: dict[tuple[int, ...], Table]) -> tuple[Member, Table]:
         detector = self.detector
         split_rng, batch_rng, weight_rng = _generators(detector)
-        if self.X_val is None:
-            shuffled = split_rng.permutation(len(self.X))
-            held, kept = np.split(shuffled, [_held_out_count(detector, len(self.X))])
-            table = Table.prepare(self.X[kept], self.X[held], detector.dtype)
-        else:
-            key = (id(self.X), id(self.X_val))
-            if key not in tables:
-                tables[key] = Table.prepare(self.X, self.X_val, detector.dtype)
-            table = tables[key]
+        key = (id(self),) if self.X_val is None else (id(self.X), id(self.X_val))
+        if key not in tables:
+            rows = Partition.draw(self.X, self.X_val, detector.validation_fraction, split_rng)
+            tables[key] = Table.prepare(rows, detector.dtype)
+        table = tables[key]
         initial_rows = torch.from_numpy(thin(table.train, SAMPLE_ROWS).T).float()
         model = self.shape.architecture.build(initial_rows, weight_rng)
         return Member(model, table.train, table.validation, batch_rng, detector._recipe()), table
@@ -137,10 +127,6 @@ def _fit_stack(jobs: Sequence[Job]) -> None:
         else:
             job.detector._adopt(member, job.shape, table)
             job.outcome = Outcome(perf_counter() - started)
-
-
-def _held_out_count(detector: NeuralDetector, rows: int) -> int:
-    return max(1, min(round(detector.validation_fraction * rows), rows - 1, MAX_HELD_OUT_ROWS))
 
 
 def _generators(detector: NeuralDetector) -> list[np.random.Generator]:

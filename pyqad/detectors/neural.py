@@ -10,15 +10,14 @@ from typing import Any, ClassVar, Self, TypeVar
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from sklearn.base import OutlierMixin
 from sklearn.utils._param_validation import Interval as Range
 from sklearn.utils._param_validation import StrOptions
 
-from pyqad.detectors.fitting import MAX_VALIDATION_ROWS, Table, fit_in_stacks
-from pyqad.detectors.inputs import checked_rows
+from pyqad.detectors.fitting import Table, fit_in_stacks
+from pyqad.detectors.outlier import OutlierDetector, Partition
 from pyqad.detectors.scorer import Scorer
-from pyqad.detectors.state import State, StatefulDetector, nest, unnest
-from pyqad.intervals import LIKELIHOOD, Interval, as_interval, kept_ranks, quantile_rank
+from pyqad.detectors.state import State, nest, unnest
+from pyqad.intervals import LIKELIHOOD, Interval, as_interval, kept_ranks
 from pyqad.models.base import Architecture
 from pyqad.protocol import Outcome, Space, Stacking
 from pyqad.scaling import Scaler
@@ -30,7 +29,6 @@ COUNT = Range(Integral, 1, None, closed="left")
 STEPS = Range(Integral, 0, None, closed="left")
 POSITIVE = Range(Real, 0, None, closed="neither")
 NON_NEGATIVE = Range(Real, 0, None, closed="left")
-SHARE = Range(Real, 0, 1, closed="neither")
 PUBLISHED_TRAINING: Space = {
     "batchsize": [32, 64, 128],
     "init_seed": range(1, 10**8 + 1),
@@ -44,8 +42,8 @@ PUBLISHED_TRAINING: Space = {
 
 # A dataclass gives scikit-learn the signature it reads, with no subclass repeating the shared hyperparameters.
 @dataclass(kw_only=True, eq=False, repr=False)
-class NeuralDetector(OutlierMixin, StatefulDetector, ABC):
-    """Hyperparameters that all stacked models share.
+class NeuralDetector(OutlierDetector, ABC):
+    """Hyperparameters that all stacked models share, beside those of `OutlierDetector`.
 
     Parameters
     ----------
@@ -60,15 +58,12 @@ class NeuralDetector(OutlierMixin, StatefulDetector, ABC):
     check_interval : steps between validations. None keeps validation a small part of the fit.
     patience : stop after this many validations with no gain, and restore the best weights. None runs exactly
         `max_iter` steps and keeps the last weights.
-    validation_fraction : the share of `X` held out when `fit` gets no `X_val`.
-    alpha : the share of new normal rows that `predict` should flag.
     random_state, init_seed : seeds of the batches and of the initial weights. Either stands in for the other.
     device : "auto", "cpu", "cuda" or "cuda:N".
     dtype : "float32" or "float64".
 
     Attributes
     ----------
-    offset_ : the threshold on `score_samples`, from held-out rows.
     history_ : "training_loss" at each step, and "validation_loss" at each "validation_loss_step".
     n_iter_, n_params_, stop_reason_ : steps taken, trained weights, and "patience", "max_iter" or "time".
     """
@@ -84,15 +79,12 @@ class NeuralDetector(OutlierMixin, StatefulDetector, ABC):
     max_train_time: float | None = None
     check_interval: int | None = None
     patience: int | None = 20
-    validation_fraction: float = 0.2
-    alpha: float = 0.05
-    random_state: int | np.random.RandomState | None = None
     init_seed: int | None = None
     device: str = "auto"
     dtype: str = "float32"
 
-    _plain_state: ClassVar[tuple[str, ...]] = ("offset_", "n_iter_", "n_params_", "stop_reason_")
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
+    _plain_state: ClassVar[tuple[str, ...]] = (*OutlierDetector._plain_state, "n_iter_", "n_params_", "stop_reason_")
+    _parameter_constraints: ClassVar[dict[str, Any]] = OutlierDetector._parameter_constraints | {
         "interval": "no_validation",  # as_interval gives the better message
         "warmup": [STEPS],
         "stop_on": [StrOptions({"likelihood", "loss"})],
@@ -104,9 +96,6 @@ class NeuralDetector(OutlierMixin, StatefulDetector, ABC):
         "max_train_time": [Range(Real, 0, np.inf, closed="right"), None],
         "check_interval": [COUNT, None],
         "patience": [COUNT, None],
-        "validation_fraction": [SHARE],
-        "alpha": [SHARE],
-        "random_state": ["random_state"],
         "init_seed": [Range(Integral, 0, None, closed="left"), None],
         "device": [str, torch.device],
         "dtype": [StrOptions({"float32", "float64"})],
@@ -122,28 +111,12 @@ class NeuralDetector(OutlierMixin, StatefulDetector, ABC):
             raise error
         return self
 
-    def score_samples(self, X: Any) -> NDArray:
-        """Higher is more normal. For a density, the log-density in the units of `X`."""
-        return self._fitted_scorer().score(checked_rows(self, X))
-
-    def anomaly_score(self, X: Any) -> NDArray:
-        """The negative of `score_samples`."""
-        return -self.score_samples(X)
-
-    def decision_function(self, X: Any) -> NDArray:
-        """Negative for the rows that `predict` flags."""
-        return self.score_samples(X) - self.offset_
-
-    def predict(self, X: Any) -> NDArray:
-        """+1 for normal rows and -1 for anomalies. About `alpha` of new normal rows get -1."""
-        return np.where(self.decision_function(X) < 0, -1, 1)
-
     @staticmethod
     def fit_stack(detectors: Sequence["NeuralDetector"], Xs: Sequence[Any], X_vals: Sequence[Any]) -> list[Outcome]:
         return fit_in_stacks(detectors, Xs, X_vals)
 
     def stacking(self, rows: int, features: int) -> Stacking:
-        shape = self._shape(rows, rows // 3, features)
+        shape = self._shape(rows, Partition.sizes(rows, rows // 3, 0)[2], features)
         footprint = shape.architecture.footprint(features)
         seconds_per_step = 1e-4 + 1e-10 * self.batchsize * footprint.products_per_row
         return Stacking(
@@ -156,11 +129,16 @@ class NeuralDetector(OutlierMixin, StatefulDetector, ABC):
         self._require_fit()
         return self.scorer_
 
+    def _score_rows(self, X: NDArray) -> NDArray:
+        return self.scorer_.score(X)
+
     def _get_own_state(self) -> State:
         weights = {name: tensor.numpy() for name, tensor in self.scorer_.model.state_dict().items()}
-        return nest("weights", weights) | nest("scaler", vars(self.scorer_.scaler)) | nest("history", self.history_)
+        own = nest("weights", weights) | nest("scaler", vars(self.scorer_.scaler)) | nest("history", self.history_)
+        return super()._get_own_state() | own
 
     def _set_own_state(self, state: State) -> None:
+        super()._set_own_state(state)
         shape = self._shape(1, 1, self.n_features_in_)
         model = shape.architecture.build(torch.zeros(shape.features, 1), np.random.default_rng(0)).to(shape.dtype)
         model.load_state_dict({name: torch.from_numpy(array) for name, array in unnest("weights", state).items()})
@@ -183,7 +161,7 @@ class NeuralDetector(OutlierMixin, StatefulDetector, ABC):
         architecture = self._architecture(features)
         calibration_rows = min(rows, architecture.calibration_rows)
         # A row costs a step about three times what it costs a check. Powers of two let similar tables stack.
-        checked = min(validation_rows, MAX_VALIDATION_ROWS) * architecture.validation_cost + calibration_rows
+        checked = validation_rows * architecture.validation_cost + calibration_rows
         automatic = 10 * 2 ** max(0, math.ceil(math.log2(max(1, checked) / (5 * self.batchsize))))
         return Shape(
             architecture,
@@ -211,8 +189,7 @@ class NeuralDetector(OutlierMixin, StatefulDetector, ABC):
 
     def _adopt(self, member: Member, shape: Shape, table: Table) -> None:
         self.scorer_ = Scorer(member.model, table.scaler, shape)
-        scores = np.sort(self.scorer_.score(table.held_out))
-        self.offset_ = float(scores[quantile_rank(self.alpha, len(scores)) - 1])
+        self._calibrate(table.rows)
         self.history_ = member.history()
         self.n_iter_ = member.steps
         self.n_params_ = member.model.count_parameters()

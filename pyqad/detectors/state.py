@@ -46,6 +46,7 @@ class StatefulDetector(BaseEstimator, ABC):
         now = self.get_params(deep=False)
         if changed := [name for name, value in self._fitted_parameters.items() if now[name] is not value]:
             raise ValueError(f"{changed[0]} was set after the fit; fit again before saving")
+        self._complete()
         plain = {name: getattr(self, name) for name in ("n_features_in_", *self._plain_state) if hasattr(self, name)}
         if hasattr(self, "feature_names_in_"):
             plain["feature_names_in_"] = self.feature_names_in_.astype(str)
@@ -63,6 +64,9 @@ class StatefulDetector(BaseEstimator, ABC):
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_fitted_parameters")
+
+    def _complete(self) -> None:
+        """Compute what the fit has left until it is needed."""
 
     def _mark_fitted(self) -> None:
         self._fitted_parameters = {

@@ -7,7 +7,8 @@ import numpy as np
 from sklearn.utils._param_validation import StrOptions
 
 from pyqad.detectors.fitting import Table
-from pyqad.detectors.neural import PUBLISHED_TRAINING, SHARE, STEPS
+from pyqad.detectors.neural import PUBLISHED_TRAINING, STEPS
+from pyqad.detectors.outlier import SHARE
 from pyqad.detectors.reconstruction import EncoderDetector
 from pyqad.intervals import as_interval
 from pyqad.models.svdd import SVDDArchitecture
@@ -81,5 +82,5 @@ class DeepSVDD(EncoderDetector):
 
     def _adopt(self, member: Member, shape: Shape, table: Table) -> None:
         super()._adopt(member, shape, table)
-        squares = -self.scorer_.score(table.scaler.invert(thin(table.train, SAMPLE_ROWS)))
+        squares = -self.scorer_.score(thin(table.rows.train, SAMPLE_ROWS))
         self.radius_ = float(np.sqrt(np.quantile(squares, 1 - self.nu)))
