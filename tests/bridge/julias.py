@@ -15,6 +15,7 @@ ROOT = Path(__file__).parents[2]
 PACKAGE = ROOT / "julia"
 USER_MODELS = PACKAGE / "test"
 PATIENCE = 900  # seconds; only so that a hang ends
+TINY = {name: {"max_iter": [20]} for name in ("MAF", "RealNVP", "SPTN", "FFJORD")}
 
 
 def find_julias():

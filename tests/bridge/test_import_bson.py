@@ -1,0 +1,99 @@
+"""`pyqad import`, on files that the real library wrote."""
+
+import json
+import shutil
+
+import bson
+import numpy as np
+import pandas as pd
+import pytest
+
+import pyqad
+from pyqad.bridge.importing import Imported, import_results
+from pyqad.cli import main
+
+
+def datatype(*name, params=()):
+    return {"tag": "datatype", "name": list(name), "params": list(params)}
+
+
+def array(values):
+    data = np.asarray(values, np.float32).tobytes()
+    return {"tag": "array", "type": datatype("Core", "Float32"), "size": [len(values)], "data": data}
+
+
+def result(**changes):
+    """A file in BSON.jl's encoding, so that these tests need no reference data."""
+    names = {"tag": "tuple", "data": [{"tag": "symbol", "name": name} for name in ("wreg", "sizes")]}
+    wreg = {"tag": "struct", "type": datatype("Core", "Float32"), "data": np.float32(1e-6).tobytes()}
+    values = [wreg, {"tag": "tuple", "data": [1, 2]}]
+    entries = {"modelname": "MAF", "dataset": "iris", "seed": 1, "fit_t": 2.0, "_backrefs": [array([0, 0, 1, 1])]}
+    entries["parameters"] = {"tag": "struct", "type": datatype("Core", "NamedTuple", params=[names]), "data": values}
+    for part in ("tr", "val", "tst"):
+        entries |= {f"{part}_scores": array([1, 3, 2, 4]), f"{part}_labels": {"tag": "backref", "ref": 1}}
+    return bson.encode(entries | changes)
+
+
+def imported(folder, files):
+    for name, content in files.items():
+        (folder / "in" / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / "in" / name).write_bytes(content)
+    return import_results(folder / "in", folder / "out"), pyqad.read_results(folder / "out")
+
+
+def test_the_reference_results(reference_folder, tmp_path, capsys):
+    assert main(["import", str(reference_folder / "bson"), "--out", str(tmp_path), "--no-progress"]) == 0
+    assert "144 runs imported" in capsys.readouterr().out
+    runs = pyqad.read_results(tmp_path)
+    runs["file"] = runs["source"].str.rpartition("/bson/")[2]
+    both = runs.merge(pd.read_csv(reference_folder / "stats.csv"), on=["file", "dataset", "seed", "npars"])
+    assert len(both) == len(runs) == 144
+    assert (both["modelname_x"] == "native-" + both["modelname_y"]).all()
+    assert both.groupby("phash_y")["phash_x"].nunique().eq(1).all()
+    for column in ("val_auc", "tst_auc"):
+        np.testing.assert_allclose(both[f"{column}_x"], both[f"{column}_y"], atol=0.004, rtol=0)
+
+    sptn = runs.query("modelname == 'native-sptn' and seed == 3").iloc[0]
+    assert json.loads(sptn["config"]).items() >= {"activation": "identity", "sharing": "dense", "ncomp": 4}.items()
+    (arrays,) = pyqad.read_arrays(tmp_path, sptn["run_id"]).values()
+    assert len(arrays["history.training_loss"]) == 1680
+    np.testing.assert_array_equal(arrays["history.validation_likelihood_step"], np.arange(10, 1681, 10))
+
+
+def test_values_are_exact_and_old_files_get_their_contamination(tmp_path):
+    _, runs = imported(tmp_path, {"tabular_contamination-0.05/a.bson": result(anomaly_class=3)})
+    assert json.loads(runs["config"].item()) == {"wreg": 1e-6, "sizes": [1, 2]}
+    assert runs.loc[0, ["dataset", "contamination", "tst_auc"]].tolist() == ["iris class 3", 0.05, 0.75]
+
+
+def test_repeats_are_runs_of_their_own_and_are_imported_once(tmp_path):
+    assert imported(tmp_path, {"a.bson": result(), "model_a.bson": b"", "bayes_cache.bson": b""})[0] == Imported(1)
+    shutil.move(tmp_path / "in/a.bson", tmp_path / "in/a_#1.bson")  # what upstream does before it saves again
+    counts, runs = imported(tmp_path, {"a.bson": result(tst_scores=array([1, 2, 3, 4]))})
+    assert counts == Imported(added=1, known=1)
+    assert sorted(runs["tst_auc"]) == [0.75, 1]
+    assert runs["phash"].nunique() == 1
+    assert imported(tmp_path, {})[0] == Imported(known=2)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [b"", result()[:-40], b"\xff" * 99, bson.encode({"df": 1}), result(_backrefs=[{"tag": "backref", "ref": 1}])],
+    ids=["empty", "cut short", "noise", "no result", "cyclic"],
+)
+def test_a_damaged_file_is_named_and_the_rest_are_imported(tmp_path, content):
+    with pytest.warns(UserWarning, match=r"a\.bson"):
+        counts, runs = imported(tmp_path, {"a.bson": content, "b.bson": result()})
+    assert (counts, len(runs)) == (Imported(added=1, damaged=1), 1)
+
+
+@pytest.mark.parametrize("scores", [float("nan"), array([1, np.nan, 3, 4])], ids=["one NaN for all", "a NaN"])
+def test_nan_scores_make_a_failed_run(tmp_path, scores):
+    _, runs = imported(tmp_path, {"a.bson": result(val_scores=scores)})
+    assert runs["status"].tolist() == ["failed"]
+    assert "val_scores" in runs["error"].item()
+
+
+def test_a_folder_without_results_is_an_error(tmp_path, capsys):
+    assert main(["import", str(tmp_path), "--out", str(tmp_path / "out")]) == 1
+    assert "no BSON result files" in capsys.readouterr().err
