@@ -7,6 +7,7 @@ import pandas as pd
 from pyqad.analysis.results import Results
 from pyqad.evaluation.selection import KEYS
 from pyqad.intervals import LIKELIHOOD, interval_text
+from pyqad.studies.defaults import NATIVE_PREFIX
 
 METRICS = ("tst_auc", "tst_tpr_5")
 
@@ -20,9 +21,9 @@ def beside_published(results: Results) -> pd.DataFrame:
     published = published.rename(columns={"dataset": "plain_dataset", results.metric: "published"})
     runs = results.runs[results.runs["contamination"] == 0].drop_duplicates(KEYS)
     model = runs["modelname"].str.lower()
-    is_native = model.str.startswith("native-")  # GenerativeAD.jl's own models maximise the likelihood
+    is_native = model.str.startswith(NATIVE_PREFIX)  # GenerativeAD.jl's own models maximise the likelihood
     pairs = runs[[*KEYS, "plain_dataset"]].assign(
-        model=model.str.removeprefix("native-").str.replace("_", ""),
+        model=model.str.removeprefix(NATIVE_PREFIX).str.replace("_", ""),
         interval=runs["interval"].mask(is_native, interval_text(LIKELIHOOD)),
     )
     table = pairs.merge(published.dropna(subset="published")).merge(results.chosen[[*KEYS, results.metric]], on=KEYS)

@@ -69,7 +69,7 @@ class Results:
 
     @cached_property
     def ranks(self) -> pd.DataFrame:
-        """Each method's rank on each data set. No result ranks last."""
+        """Each method's rank on each data set. One with no result ranks last."""
         return rank_methods(self.values)
 
     @cached_property

@@ -32,7 +32,7 @@ def plot_critical_difference(results: Results, alpha: float = ALPHA) -> Figure:
         text_h_margin=0.02 * len(names),
     )
     for label in drawn["labels"]:
-        label.set(text=f"  {names[int(label.get_text())]}  ", color="black")
+        label.set(text=f"\N{NBSP}{names[int(label.get_text())]}\N{NBSP}", color="black")
     ax.spines["top"].set_visible(True)
     ax.set_xlim(1 - 0.03 * len(names), 1.03 * len(names))
     ax.xaxis.set_major_locator(MaxNLocator(16, integer=True))

@@ -34,7 +34,7 @@ def caveats(results: Results) -> Iterator[str]:
     for reason, wording in ((FAILED, "because runs failed"), (MISSING, "because runs are missing")):
         if len(lacking := results.gaps.eq(reason).sum().loc[lambda counts: counts > 0]):
             names = listed(f"{method} ({counted(count, 'set')})" for method, count in lacking.items())
-            yield f"No result {wording}: {names}. No result ranks last, which helps the other methods."
+            yield f"No result {wording}: {names}. A method ranks last where it has none, which helps the others."
     if short := results.short_of_seeds.sum(axis=None):
         yield f"Some seeds are absent from {counted(short, 'mean')}, marked †."
     if 1 < datasets < FEW_DATASETS and results.values.shape[1] > 1:
