@@ -74,7 +74,9 @@ def load_dataset(name: str, data: str | PathLike[str] | None = None) -> Dataset:
     return Dataset(found, *(BUNDLED[found]() if found in BUNDLED else loda.read(loda.download(found))))
 
 
-def load_datasets(wanted: Iterable[str | Dataset] | None, data: str | PathLike[str] | None) -> list[Dataset]:
+def load_datasets(
+    wanted: Iterable[str | Dataset] | None, data: str | PathLike[str] | None, label: str | None = None
+) -> list[Dataset]:
     """`"all"` is every set in `data`, or all of Loda. None is every set in `data`, or the bundled ones."""
     if wanted is None:
         wanted = list(BUNDLED) if data is None else ["all"]
