@@ -93,8 +93,8 @@ class Child:
         assert self._process is not None
         pieces = []
         while count:
-            ready = select.select([self._replies, *self._outputs], [], [], POLL_SECONDS)[0]
-            if self._replies in ready:
+            ready = select.select([self._replies.fileno(), *self._outputs], [], [], POLL_SECONDS)[0]
+            if self._replies.fileno() in ready:
                 pieces.append(self._replies.read(min(count, 1 << 20)))
                 if not pieces[-1]:
                     raise EOFError

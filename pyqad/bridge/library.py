@@ -88,7 +88,7 @@ class GenerativeAD:
         """
         if not isinstance(results, Mapping):
             return _table(self.request("statistics_of_files", paths=result_files(Path(results))))
-        arrays = {}
+        arrays: dict[str, NDArray] = {}
         for part in ("val", "tst"):
             scores, labels = (np.asarray(results[f"{part}_{kind}"], np.float64) for kind in ("scores", "labels"))
             if scores.ndim != 1 or scores.shape != labels.shape:

@@ -20,6 +20,7 @@ GREETING = f"pyqad-bridge {__version__}\n".encode()
 ELEMENT_TYPES = tuple(map(np.dtype, ("float64", "float32", "int64", "uint8")))
 INTEGER, DOUBLE = struct.Struct("q"), struct.Struct("d")
 CONSTANTS = {b"n": None, b"t": True, b"f": False}
+CONTAINER_TAGS: dict[type, bytes] = {dict: b"m", list: b"l", tuple: b"u"}
 
 Message = dict[str, Any]
 
@@ -30,7 +31,7 @@ def plain(value: Any) -> Any:
         return None
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
         widened = np.float64 if value.dtype.kind == "f" else np.int64
-        return np.require(value, value.dtype if value.dtype in ELEMENT_TYPES else widened, "CAE")
+        return np.asarray(value, value.dtype if value.dtype in ELEMENT_TYPES else widened, order="C")
     if isinstance(value, bytes):
         return np.frombuffer(value, np.uint8)
     if isinstance(value, np.generic):
@@ -88,7 +89,7 @@ def _encoded(value: Any) -> Iterator[bytes | memoryview]:
         yield b"a" + b"".join(map(INTEGER.pack, (ELEMENT_TYPES.index(value.dtype), value.ndim, *value.shape)))
         yield value.reshape(-1).view(np.uint8).data
     else:
-        yield {dict: b"m", list: b"l", tuple: b"u"}[type(value)] + INTEGER.pack(len(value))
+        yield CONTAINER_TAGS[type(value)] + INTEGER.pack(len(value))
         for item in (each for pair in value.items() for each in pair) if isinstance(value, dict) else value:
             yield from _encoded(item)
 

@@ -1,0 +1,91 @@
+"""What the Julia bridge adds to a fit and to a small `predict`, and how fast `pyqad import` reads.
+
+    python benchmarks/bridge.py [--julia EXECUTABLE] [--bson DIR]
+
+Julia times each call from outside, and Python times the same call's detector from inside. The difference is the
+bridge, free of the noise between two separate fits.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+from itertools import cycle, islice
+from pathlib import Path
+from time import perf_counter
+
+import bson
+
+from pyqad import MAF
+from pyqad.bridge.filing import result_files
+from pyqad.bridge.importing import import_results
+from pyqad.bridge.locations import julia_package
+
+IMPORTED_FILES = 10_000
+TIMINGS = """
+using PyQAD
+median(values) = sort(values)[(end+1)÷2]
+data = ((randn(Float32, 13, 5000), zeros(5000)), (randn(Float32, 13, 1000), zeros(1000)))
+model = PyQAD.Model("bridge:TimedMAF"; max_iter=2000, patience=nothing, random_state=0)
+fits = map(0:5) do _
+    outside = @elapsed info = PyQAD.fit!(model, data)
+    outside, only(info.history[:seconds])
+end[2:end]
+added = median([outside - inside for (outside, inside) in fits])
+inside = median(last.(fits))
+println("fit, 5,000 × 13:   $(round(inside; digits=2)) s in the detector; the bridge adds ",
+    "$(round(1e3added; digits=1)) ms, or $(round(100added / inside; digits=2))%")
+X = randn(Float32, 13, 10)
+calls = map(1:2000) do _
+    outside = @elapsed scores = PyQAD.predict(model, X)
+    outside, scores[1]
+end
+println("predict, 10 rows:  $(round(1e3median(last.(calls)); digits=3)) ms in the detector; the bridge adds ",
+    "$(round(1e3median([outside - inside for (outside, inside) in calls]); digits=3)) ms")
+"""
+
+
+class TimedMAF(MAF):
+    """Reports its own seconds: those of a fit in the history, and those of scoring in place of the scores."""
+
+    @staticmethod
+    def fit_stack(detectors, Xs, X_vals):
+        started = perf_counter()
+        outcomes = MAF.fit_stack(detectors, Xs, X_vals)
+        for detector in detectors:
+            detector.history_["seconds"] = [perf_counter() - started]
+        return outcomes
+
+    def anomaly_score(self, X):
+        started = perf_counter()
+        scores = super().anomaly_score(X)
+        scores[:] = perf_counter() - started
+        return scores
+
+
+def time_calls(julia: str) -> None:
+    settings = {"PYQAD_PYTHON": sys.executable, "PYTHONPATH": str(Path(__file__).parent), "OMP_NUM_THREADS": "1"}
+    command = [julia, "--startup-file=no", f"--project={julia_package()}", "-e", TIMINGS]
+    subprocess.run(command, env=os.environ | settings, check=True)
+
+
+def time_import(source: Path) -> None:
+    """On copies of real files, each with a seed of its own so that none is skipped as known."""
+    originals = [bson.decode(path.read_bytes()) for path in result_files(source)]
+    with tempfile.TemporaryDirectory() as folder:
+        for seed, entries in enumerate(islice(cycle(originals), IMPORTED_FILES)):
+            Path(folder, f"{seed}.bson").write_bytes(bson.encode(entries | {"seed": seed}))
+        started = perf_counter()
+        counts = import_results(folder, Path(folder, "store"))
+        print(f"import:            {counts.added:,} files in {perf_counter() - started:.1f} s")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--julia", default=os.environ.get("PYQAD_JULIA", "julia"))
+    parser.add_argument("--bson", type=Path, help="a folder of GenerativeAD.jl's results, to time importing")
+    options = parser.parse_args()
+    time_calls(options.julia)
+    if options.bson:
+        time_import(options.bson)
