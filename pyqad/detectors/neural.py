@@ -15,12 +15,13 @@ from sklearn.utils._param_validation import StrOptions
 
 from pyqad.detectors.fitting import Table, fit_in_stacks
 from pyqad.detectors.outlier import OutlierDetector, Partition
+from pyqad.detectors.reference import student_log_density, whitening
 from pyqad.detectors.scorer import Scorer
 from pyqad.detectors.state import State, nest, unnest
 from pyqad.intervals import LIKELIHOOD, Interval, as_interval, kept_ranks
 from pyqad.models.base import Architecture
 from pyqad.protocol import Outcome, Space, Stacking
-from pyqad.scaling import Scaler
+from pyqad.scaling import SAMPLE_ROWS, Scaler, thin
 from pyqad.training.devices import members_per_stack, resolve_device
 from pyqad.training.members import Member, Recipe, Shape
 
@@ -29,6 +30,7 @@ COUNT = Range(Integral, 1, None, closed="left")
 STEPS = Range(Integral, 0, None, closed="left")
 POSITIVE = Range(Real, 0, None, closed="neither")
 NON_NEGATIVE = Range(Real, 0, None, closed="left")
+REFERENCES: Space = {"reference": [0.0, 0.7, -1.0, 2.0], "reference_ridge": [0.1, 10.0]}
 PUBLISHED_TRAINING: Space = {
     "batchsize": [32, 64, 128],
     "init_seed": range(1, 10**8 + 1),
@@ -199,7 +201,23 @@ class NeuralDetector(OutlierDetector, ABC):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class DensityDetector(NeuralDetector, ABC):
-    """A detector whose scores are normalised log-densities."""
+    """A detector whose model is a normalised density p.
+
+    Parameters
+    ----------
+    reference : with a weight other than 0, the score is log p − reference · log q, where q is a broad Student's t
+        around the training rows. Positive weights find anomalies in the gaps of the data; negative, at its rim.
+    reference_ridge : near 0, q has the covariance of the training rows; when large, it is a sphere.
+    """
+
+    reference: float = 0.0
+    reference_ridge: float = 0.1
+
+    _plain_state: ClassVar[tuple[str, ...]] = (*NeuralDetector._plain_state, "whitening_")
+    _parameter_constraints: ClassVar[dict[str, Any]] = NeuralDetector._parameter_constraints | {
+        "reference": [Range(Real, None, None, closed="neither")],
+        "reference_ridge": [POSITIVE],
+    }
 
     def sample(self, n: int = 1, random_state: int | np.random.Generator | None = None) -> NDArray:
         """Draw `n` rows from the density. Without `random_state`, the detector's own seeds the draw."""
@@ -207,3 +225,16 @@ class DensityDetector(NeuralDetector, ABC):
             raise ValueError(f"n must be a positive integer; got {n!r}")
         seed = self.random_state if random_state is None else random_state
         return self._fitted_scorer().sample(int(n), np.random.default_rng(seed))
+
+    def _adopt(self, member: Member, shape: Shape, table: Table) -> None:
+        if self.reference:
+            self.whitening_ = whitening(thin(table.train, SAMPLE_ROWS), self.reference_ridge)
+        super()._adopt(member, shape, table)
+
+    def _score_rows(self, X: NDArray) -> NDArray:
+        scores = super()._score_rows(X)
+        if hasattr(self, "whitening_"):
+            for part in self.scorer_.chunks(len(X)):
+                white = self.scorer_.scaler.transform(X[part])[0] @ self.whitening_
+                scores[part] -= self.reference * student_log_density(white)
+        return scores

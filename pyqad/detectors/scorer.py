@@ -44,7 +44,7 @@ class Scorer:
         assert isinstance(model, Density)
         X = np.empty((rows, len(self.scaler.scale)))
         with torch.inference_mode():
-            for part in self._chunks(rows):
+            for part in self.chunks(rows):
                 noise = torch.from_numpy(rng.standard_normal(X[part].T.shape)).to(self.device)
                 X[part] = self.scaler.invert(model.sample(noise[None], rng)[0].T.cpu().numpy())
         return X
@@ -56,7 +56,7 @@ class Scorer:
         """Per-row scores of `function` on the scaled rows. A density's are brought back to the units of `X`."""
         scores = np.empty(len(X))
         with torch.inference_mode():
-            for part in self._chunks(len(X)):
+            for part in self.chunks(len(X)):
                 scaled, log_determinant = self.scaler.transform(X[part])
                 columns = np.ascontiguousarray(scaled.T[None], np.float32 if dtype == torch.float32 else None)
                 scores[part] = function(torch.from_numpy(columns).to(self.device)).cpu().numpy()[0]
@@ -67,7 +67,7 @@ class Scorer:
     def _score(self, X: NDArray, dtype: torch.dtype) -> NDArray:
         return self.apply(self._model(dtype), X, dtype)
 
-    def _chunks(self, rows: int) -> Iterator[slice]:
+    def chunks(self, rows: int) -> Iterator[slice]:
         return (slice(start, start + self.chunk) for start in range(0, rows, self.chunk))
 
     def _model(self, dtype: torch.dtype) -> Model:

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from pyqad.models.base import Architecture, Density, Flow, Footprint, normal_log_density
 from pyqad.models.gaussians import Gaussians
-from pyqad.models.layers import uniform
+from pyqad.models.layers import some_rows, uniform
 from pyqad.models.sptn import Layout, Levels
 
 Scope = tuple[int, ...]  # features, ascending
@@ -78,17 +78,16 @@ class Unit(nn.Module, ABC):
 
 
 class LeafUnit(Unit):
-    def __init__(self, blueprint: Blueprint, rng: np.random.Generator) -> None:
+    def __init__(self, blueprint: Blueprint, x: Tensor, rng: np.random.Generator) -> None:
         super().__init__(blueprint)
-        self.standard = blueprint.kind == "standard leaf"
         shape = (1, len(self.scope), 1)
         self.mean: Tensor
         self.log_scale: Tensor
-        if self.standard:
+        if blueprint.kind == "standard leaf":
             self.register_buffer("mean", torch.zeros(shape))
             self.register_buffer("log_scale", torch.zeros(shape))
         else:
-            self.mean = nn.Parameter(uniform(rng, 1.0, *shape))
+            self.mean = nn.Parameter(some_rows(x, 1, rng)[..., None] + uniform(rng, 0.05, *shape))
             self.log_scale = nn.Parameter(torch.zeros(shape))
 
     def forward(self, frame: Frame) -> Tensor:
@@ -142,9 +141,9 @@ class ProductUnit(Unit):
 
 
 class LayersUnit(Unit):
-    def __init__(self, blueprint: Blueprint, layout: Layout, rng: np.random.Generator) -> None:
+    def __init__(self, blueprint: Blueprint, layout: Layout, x: Tensor, rng: np.random.Generator) -> None:
         super().__init__(blueprint)
-        self.levels = Levels(layout, len(self.scope), rng)
+        self.levels = Levels(layout, x, rng)
         self.onto_normal = layout.onto_normal
 
     def forward(self, frame: Frame) -> Tensor:
@@ -236,7 +235,7 @@ class CircuitArchitecture(Architecture):
         return max((flow.calibration_rows for flow in flows), default=0)
 
     def build(self, x: Tensor, rng: np.random.Generator) -> Circuit:
-        return Circuit([_build_unit(blueprint, x, rng) for blueprint in self.blueprints])
+        return Circuit([_build_unit(blueprint, x[list(blueprint.scope)], rng) for blueprint in self.blueprints])
 
     def footprint(self, features: int) -> Footprint:
         own = [
@@ -259,11 +258,11 @@ class CircuitArchitecture(Architecture):
 
 def _build_unit(blueprint: Blueprint, x: Tensor, rng: np.random.Generator) -> Unit:
     if isinstance(blueprint.part, Layout):
-        return LayersUnit(blueprint, blueprint.part, rng)
+        return LayersUnit(blueprint, blueprint.part, x, rng)
     if isinstance(blueprint.part, Architecture):
-        flow = blueprint.part.build(x[list(blueprint.scope)], rng)
+        flow = blueprint.part.build(x, rng)
         assert isinstance(flow, Flow)
         return FlowUnit(blueprint, flow)
     if blueprint.kind in ("sum", "product"):
         return SumUnit(blueprint) if blueprint.kind == "sum" else ProductUnit(blueprint)
-    return LeafUnit(blueprint, rng)
+    return LeafUnit(blueprint, x, rng)

@@ -31,6 +31,11 @@ def uniform(rng: np.random.Generator, bound: float, *shape: int) -> Tensor:
     return torch.from_numpy(rng.random(shape, dtype=np.float32)).sub_(0.5).mul_(2 * bound)
 
 
+def some_rows(x: Tensor, count: int, rng: np.random.Generator) -> Tensor:
+    """Random rows of `x`, (features, rows), as (count, features)."""
+    return x.T[rng.choice(x.shape[1], count, replace=count > x.shape[1])]
+
+
 def glorot(rng: np.random.Generator, outputs: int, inputs: int) -> Tensor:
     return uniform(rng, math.sqrt(6 / max(1, inputs + outputs)), outputs, inputs)
 

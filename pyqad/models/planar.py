@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from pyqad.models.affine import Chain, Rescale, Step
 from pyqad.models.base import Architecture, Footprint
-from pyqad.models.layers import uniform
+from pyqad.models.layers import some_rows, uniform
 
 SOFTPLUS_OF_ONE = math.log(math.e - 1)  # shifts softplus so that zero weights give the identity
 BISECTIONS = 64
@@ -87,9 +87,9 @@ class RankOneArchitecture(Architecture):
     radial: bool
 
     def build(self, x: Tensor, rng: np.random.Generator) -> Chain:
-        features, rows = x.shape
+        features = len(x)
         steps: list[Step] = [
-            Radial(x[:, rng.integers(rows)] + uniform(rng, 0.1, features)) if self.radial else Planar(features, rng)
+            Radial(some_rows(x, 1, rng) + uniform(rng, 0.1, features)) if self.radial else Planar(features, rng)
             for _ in range(self.nflows)
         ]
         return Chain([*steps, Rescale(features)])

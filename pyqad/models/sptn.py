@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from pyqad.models.base import Footprint
-from pyqad.models.layers import uniform
+from pyqad.models.layers import some_rows, uniform
 
 # Up to this many features a rotation is fully general. Beyond, it turns this many directions, so that
 # parameters and work grow with the features and not with their square and cube.
@@ -26,9 +26,9 @@ def _product(matrices: Tensor, x: Tensor) -> Tensor:
 class Rotation(nn.Module):
     """A product of Householder reflections, in the compact form Q = I − Yᵀ T⁻¹ Y."""
 
-    def __init__(self, nodes: tuple[int, int], features: int, rng: np.random.Generator) -> None:
+    def __init__(self, normals: Tensor) -> None:
         super().__init__()
-        self.normals = nn.Parameter(uniform(rng, 1.0, 1, *nodes, min(features, MAX_REFLECTIONS), features))
+        self.normals = nn.Parameter(normals)
 
     def forward(self, x: Tensor) -> Tensor:
         y = self.normals
@@ -46,10 +46,11 @@ class Level(nn.Module):
         parents, ncomp, features = centres.shape
         self.logits = nn.Parameter(torch.zeros(1, sums, ncomp))
         self.centres = nn.Parameter(centres[None, ..., None])
-        self.right = Rotation((parents, ncomp), features, rng)
+        normals = uniform(rng, 1.0, 1, parents, ncomp, min(features, MAX_REFLECTIONS), features)
+        self.right = Rotation(normals)
         self.log_scales = nn.Parameter(torch.zeros(1, parents, ncomp, features, 1))
-        # A standard normal leaf cannot tell one last rotation from another.
-        self.left = None if last else Rotation((parents, ncomp), features, rng)
+        # U starts as V, so that the node starts as a shift. A standard normal leaf cannot tell one U from another.
+        self.left = None if last else Rotation(normals.flip(3))
 
     def forward(self, x: Tensor, is_point: Tensor | None, log_weight: Tensor) -> tuple[Tensor, Tensor]:
         """Extend every path. Columns where `is_point` is 0 are directions, which no centre moves."""
@@ -68,12 +69,15 @@ class Level(nn.Module):
 
 
 class Levels(nn.Module):
-    def __init__(self, layout: "Layout", features: int, rng: np.random.Generator) -> None:
+    def __init__(self, layout: "Layout", x: Tensor, rng: np.random.Generator) -> None:
         super().__init__()
+        features = len(x)
         levels = [Level(torch.zeros(1, 1, features), 1, rng, last=False)] if layout.firstdense else []
         for depth in range(layout.nlayers):
             parents = layout.parents(depth)
             centres = uniform(rng, 0.5, parents, layout.ncomp, features)
+            if depth == 0 and layout.ncomp > 1:  # each first branch starts on a row
+                centres = centres / 10 + some_rows(x, layout.ncomp, rng)
             sums = layout.ncomp if layout.sharing == "dense" and depth else parents
             levels.append(Level(centres, sums, rng, last=layout.onto_normal and depth == layout.nlayers - 1))
         self.levels = nn.ModuleList(levels)

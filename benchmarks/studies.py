@@ -1,0 +1,86 @@
+"""The sections of speed.py that are about whole studies and about size."""
+
+import copy
+import json
+import subprocess
+import sys
+import tempfile
+from dataclasses import replace
+from functools import partial
+
+import loky
+import numpy as np
+import torch
+from measure import Problem, heading, ratio, row, timed
+from peers import Peer, Zuko
+
+import pyqad
+from pyqad.data.splits import split_dataset
+from pyqad.evaluation.metrics import compute_metrics
+from pyqad.intervals import as_interval, kept_ranks
+from pyqad.records import PARTS, Identity, Record, Scored, scored_record
+from pyqad.store.folder import Store
+
+COMMAND = [sys.executable, "-m", "pyqad"]
+
+
+def zuko_run(dataset, seed, interval, config, device):
+    """One run as a plain loop, with our configuration and stopping rule. Returns validation and test AUC."""
+    torch.set_num_threads(1)
+    train, validation, test = split_dataset(pyqad.load_dataset(dataset), seed).standardised().parts
+    ours = pyqad.MAF(**json.loads(config))
+    normal = validation.X[validation.y == 0]
+    interval_steps = ours.stacking(*train.X.shape).key[0].check_interval
+    build = partial(Zuko, "MAF", ours.nflows, ours.hdim, ours.nlayers)
+    peer = Peer(build, train.X, lr=ours.lr, batchsize=ours.batchsize, seed=seed, device=device)
+    ranks = kept_ranks(as_interval(interval), ours.batchsize)
+    best, waited = -np.inf, 0
+    for _ in range(0, ours.max_iter, interval_steps):
+        peer.train(interval_steps, lambda scores: -scores.sort().values[ranks.start : ranks.stop].mean(), ours.noise)
+        if ours.patience is None or (likelihood := peer.score_samples(normal).mean()) > best:
+            best, waited = (best if ours.patience is None else likelihood), 0
+            weights = copy.deepcopy(peer.model.state_dict())
+        elif (waited := waited + 1) == ours.patience:
+            break
+    peer.model.load_state_dict(weights)
+    return [compute_metrics(-np.nan_to_num(peer.score_samples(X), nan=-1e30), y)["auc"] for X, y in (validation, test)]
+
+
+def study(device, members):
+    with tempfile.TemporaryDirectory() as folder:
+        command = [*COMMAND, "study", "--out", folder, "--models", "maf", "--samples", "3", "--device", device]
+        ours, _ = timed(partial(subprocess.run, command, check=True, capture_output=True))
+        runs = pyqad.read_results(folder)
+    jobs = [runs[column] for column in ("dataset", "seed", "interval", "config")]
+    with loky.ProcessPoolExecutor() as pool:
+        theirs, aucs = timed(lambda: list(pool.map(partial(zuko_run, device=device), *jobs)))
+    peer_runs = runs.assign(**dict(zip(("val_auc", "tst_auc"), np.transpose(aucs), strict=True)))
+    heading(f"A whole study on {loky.cpu_count()} cores", "runs", "s", "zuko loop s", "speed", "mean test AUC", "peer's")
+    row(len(runs), ours, theirs, ratio(theirs, ours), *(pyqad.select(r)["tst_auc"].mean() for r in (runs, peer_runs)))
+
+
+def scale(device, members):
+    heading("Size", "work", "s")
+    for features, rows in ((30, 100_000), (30, 1_000_000), (649, 10_000)):
+        X = Problem.make(features, rows).train
+        seconds, detector = timed(partial(pyqad.MAF(max_iter=2000, random_state=0, device=device).fit, X))
+        row(f"MAF fit on {rows:,} × {features}, {detector.n_iter_} steps", seconds)
+        row("… scoring those rows", timed(partial(detector.score_samples, X))[0])
+    fit = pyqad.AutoDetector(random_state=0, device=device).fit
+    row("AutoDetector fit on 10,000 × 30", timed(partial(fit, Problem.make(30, 10_000).train))[0])
+    with tempfile.TemporaryDirectory() as folder:
+        _fill(folder, 100_000)
+        row("`read_results` of 100,000 runs", timed(partial(pyqad.read_results, folder), 2)[0])
+    row("`pyqad --help`", timed(partial(subprocess.run, [*COMMAND, "--help"], capture_output=True), 3)[0])
+
+
+def _fill(folder, count):
+    texts = dict.fromkeys(["modelname", "dataset", "interval", "definition", "host", "scaling", "data", "split"], "x" * 12)
+    config = {name: values[0] for name, values in pyqad.MAF.published_space.items()}
+    identity = Identity(seed=0, config=config, contamination=0.0, **texts)
+    scored = Scored(np.random.default_rng(0).normal(size=200), np.arange(200) % 2, 0.0)
+    template = scored_record(identity, dict.fromkeys(PARTS, scored), {})
+    with Store(folder) as store:
+        for first in range(0, count, 1000):
+            rows = (replace(identity, seed=seed).row() for seed in range(first, first + 1000))
+            store.add([Record(template.row | each, template.arrays) for each in rows])
