@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from pyqad.data.splits import Split
-from pyqad.digests import digest
 from pyqad.intervals import Interval, interval_text
 from pyqad.protocol import Detector
 from pyqad.records import Identity
@@ -39,12 +38,11 @@ class Task:
     cost: float = 0.0
 
     def detector(self, run: Run, device: str) -> Detector:
-        # Not the interval: intervals are compared from the same weights, on the same batches.
-        random_state = int(digest(dict(run.identity.config), run.identity.seed), 16) % 2**31
+        # The seed alone: intervals and configurations are compared on the same batches, and can share a training.
         return self.model.build(
             run.identity.config,
             interval=run.interval,
-            random_state=random_state,
+            random_state=run.identity.seed,
             device=device,
             max_train_time=self.time_limit,
         )
