@@ -44,6 +44,7 @@ class Stacking(NamedTuple):
     key: Any  # detectors of one class with equal keys gain from one `fit_stack` call
     members: int  # the most that one call should take
     cost: float  # a rough guess at its seconds, only to start long fits first
+    training: Any = None  # on the same rows, detectors with an equal one other than None are one member
 
 
 def attempt(fit: Callable[..., object], *args: Any, **kwargs: Any) -> Outcome:

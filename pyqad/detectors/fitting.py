@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from pyqad.detectors.inputs import checked_training_rows, checked_validation_rows
 from pyqad.detectors.outlier import Partition
+from pyqad.detectors.scorer import Scorer
 from pyqad.errors import FitError
 from pyqad.protocol import Outcome
 from pyqad.scaling import SAMPLE_ROWS, Scaler, thin
@@ -51,6 +52,7 @@ class Job:
     X: NDArray
     X_val: NDArray | None
     shape: Shape
+    twins: list[Job] = field(default_factory=list)  # would train the very same model, so they take this one
     outcome: Outcome | None = None
 
     @classmethod
@@ -62,6 +64,22 @@ class Job:
         shape = detector._shape(rows, stopping, X.shape[1])
         require_memory(shape.architecture.footprint(shape.features), shape.batchsize, shape.dtype, shape.device)
         return cls(detector, X, X_val, shape)
+
+    def finish(self, member: Member, table: Table, seconds: float) -> None:
+        if member.stop_reason == "diverged" or not all(p.isfinite().all() for p in member.model.parameters()):
+            advice = f"try a learning rate below {member.recipe.lr:g}"
+            self.fail(f"training diverged by step {member.steps}; {advice}", seconds)
+            return
+        scorer = Scorer(member.model, table.scaler, self.shape)
+        scorer.memo.users = 1 + len(self.twins)
+        for job in (self, *self.twins):
+            started = perf_counter()
+            job.detector._adopt(member, scorer, table)
+            job.outcome = Outcome(seconds + perf_counter() - started)
+
+    def fail(self, reason: str, seconds: float) -> None:
+        for job in (self, *self.twins):
+            job.outcome = _failed(job.detector, FitError(reason), seconds)
 
     def start(self, tables: dict[tuple[int, ...], Table]) -> tuple[Member, Table]:
         detector = self.detector
@@ -79,6 +97,7 @@ class Job:
 def fit_in_stacks(detectors: Sequence[NeuralDetector], Xs: Sequence[Any], X_vals: Sequence[Any]) -> list[Outcome]:
     checked: list[Job | Outcome] = []
     groups = defaultdict(list)
+    leaders: dict[object, Job] = {}
     for detector, X, X_val in zip(detectors, Xs, X_vals, strict=True):
         detector._forget_fit()
         try:
@@ -87,7 +106,9 @@ def fit_in_stacks(detectors: Sequence[NeuralDetector], Xs: Sequence[Any], X_vals
             checked.append(_failed(detector, error, 0.0))
         else:
             checked.append(job)
-            groups[job.shape, detector._is_narrow()].append(job)
+            seeded = isinstance(detector.random_state, int)
+            leader = leaders.setdefault((id(X), id(X_val), detector._training()), job) if seeded else job
+            (groups[job.shape, detector._is_narrow()] if leader is job else leader.twins).append(job)
     for (shape, _), jobs in groups.items():
         size = members_per_stack(shape.architecture.footprint(shape.features), shape.batchsize, shape.device)
         stacks = math.ceil(len(jobs) / size)
@@ -105,7 +126,7 @@ def _fit_within_memory(jobs: Sequence[Job]) -> None:
     else:
         return
     if len(jobs) == 1:
-        jobs[0].outcome = _failed(jobs[0].detector, FitError(reason), 0.0)
+        jobs[0].fail(reason, 0.0)
     else:
         _fit_within_memory(jobs[: len(jobs) // 2])
         _fit_within_memory(jobs[len(jobs) // 2 :])
@@ -118,15 +139,7 @@ def _fit_stack(jobs: Sequence[Job]) -> None:
     set_up = (perf_counter() - started) / len(jobs)
     train(members, jobs[0].shape)
     for job, member, table in zip(jobs, members, tables, strict=True):
-        started = perf_counter() - set_up - member.seconds
-        if member.stop_reason == "diverged" or not all(p.isfinite().all() for p in member.model.parameters()):
-            error = FitError(
-                f"training diverged by step {member.steps}; try a learning rate below {member.recipe.lr:g}"
-            )
-            job.outcome = _failed(job.detector, error, perf_counter() - started)
-        else:
-            job.detector._adopt(member, job.shape, table)
-            job.outcome = Outcome(perf_counter() - started)
+        job.finish(member, table, set_up + member.seconds)
 
 
 def _generators(detector: NeuralDetector) -> list[np.random.Generator]:

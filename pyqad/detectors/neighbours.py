@@ -1,6 +1,5 @@
 """kNN and LOF over scikit-learn's neighbour search. Fitted together, all values of k share one search."""
 
-import hashlib
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Sequence
@@ -14,13 +13,13 @@ from sklearn.neighbors import NearestNeighbors
 from sklearn.utils._param_validation import StrOptions
 
 from pyqad.detectors.baselines import Baseline
+from pyqad.detectors.memo import Memo
 from pyqad.detectors.neural import COUNT
 from pyqad.detectors.state import State
 from pyqad.protocol import Outcome, Space, Stacking, attempt
 
 Neighbours = tuple[NDArray, NDArray]  # distances and indices, nearest first
 QUERY_ROWS = 65_536
-REMEMBERED_QUERIES = 4  # a study scores three parts of a split
 
 
 class Search:
@@ -28,21 +27,17 @@ class Search:
 
     def __init__(self, X: NDArray) -> None:
         self.X = X
-        self.users = 0
         self._depth = 0
         self._index = NearestNeighbors().fit(X)
-        self._answers: dict[bytes, Neighbours] = {}
+        self._memo = Memo[Neighbours]()
 
     def reserve(self, k: int) -> None:
-        self.users += 1
+        self._memo.users += 1
         self._depth = max(self._depth, k)
 
     def neighbours(self, X: NDArray, k: int) -> Neighbours:
-        key = hashlib.sha256(np.ascontiguousarray(X).data).digest()
-        answer = self._answers.get(key) or self._index.kneighbors(X, self._depth)
-        if self.users > 1 and key not in self._answers:
-            self._answers = dict([*self._answers.items(), (key, answer)][-REMEMBERED_QUERIES:])
-        return answer[0][:, :k], answer[1][:, :k]
+        distances, indices = self._memo.answer(X, lambda X: self._index.kneighbors(X, self._depth))
+        return distances[:, :k], indices[:, :k]
 
     @cached_property
     def among_training_rows(self) -> Neighbours:

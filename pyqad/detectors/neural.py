@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, fields
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self, TypeVar
@@ -30,6 +30,7 @@ COUNT = Range(Integral, 1, None, closed="left")
 STEPS = Range(Integral, 0, None, closed="left")
 POSITIVE = Range(Real, 0, None, closed="neither")
 NON_NEGATIVE = Range(Real, 0, None, closed="left")
+AFTER_TRAINING = {"alpha", "reference", "reference_ridge"}
 REFERENCES: Space = {"reference": [0.0, 0.7, -1.0, 2.0], "reference_ridge": [0.1, 10.0]}
 PUBLISHED_TRAINING: Space = {
     "batchsize": [32, 64, 128],
@@ -125,6 +126,7 @@ class NeuralDetector(OutlierDetector, ABC):
             (shape, self._is_narrow()),
             members_per_stack(footprint, self.batchsize, shape.device),
             min(self.max_iter, 300 + rows) * seconds_per_step,
+            self._training(),
         )
 
     def _fitted_scorer(self) -> Scorer:
@@ -189,8 +191,13 @@ class NeuralDetector(OutlierDetector, ABC):
             warmup=int(self.warmup),
         )
 
-    def _adopt(self, member: Member, shape: Shape, table: Table) -> None:
-        self.scorer_ = Scorer(member.model, table.scaler, shape)
+    def _training(self) -> Hashable:
+        """Equal for detectors that differ only in what they do with a trained model."""
+        values = (value for name, value in self.get_params(deep=False).items() if name not in AFTER_TRAINING)
+        return type(self), *(value if isinstance(value, Hashable) else repr(value) for value in values)
+
+    def _adopt(self, member: Member, scorer: Scorer, table: Table) -> None:
+        self.scorer_ = scorer
         self._calibrate(table.rows)
         self.history_ = member.history()
         self.n_iter_ = member.steps
@@ -226,10 +233,10 @@ class DensityDetector(NeuralDetector, ABC):
         seed = self.random_state if random_state is None else random_state
         return self._fitted_scorer().sample(int(n), np.random.default_rng(seed))
 
-    def _adopt(self, member: Member, shape: Shape, table: Table) -> None:
+    def _adopt(self, member: Member, scorer: Scorer, table: Table) -> None:
         if self.reference:
             self.whitening_ = whitening(thin(table.train, SAMPLE_ROWS), self.reference_ridge)
-        super()._adopt(member, shape, table)
+        super()._adopt(member, scorer, table)
 
     def _score_rows(self, X: NDArray) -> NDArray:
         scores = super()._score_rows(X)

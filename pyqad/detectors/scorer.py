@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from pyqad.detectors.memo import Memo
 from pyqad.models.base import Density, Model
 from pyqad.scaling import Scaler
 from pyqad.training.devices import rows_per_chunk
@@ -25,6 +26,7 @@ class Scorer:
         self.scaler = scaler
         self.dtype, self.device = shape.dtype, shape.device
         self.chunk = rows_per_chunk(shape.architecture.footprint(shape.features), 1, shape.device)
+        self.memo = Memo[NDArray]()
         self._copies: dict[torch.dtype, Model] = {}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -32,6 +34,9 @@ class Scorer:
 
     def score(self, X: NDArray) -> NDArray:
         """Finite scores for finite rows. A row that overflows even float64 gets `LOWEST_SCORE`."""
+        return self.memo.answer(X, self._finite_scores).copy()
+
+    def _finite_scores(self, X: NDArray) -> NDArray:
         scores = self._score(X, torch.float64 if len(X) <= PRECISE_ROWS else self.dtype)
         overflowed = ~np.isfinite(scores)
         if overflowed.any():

@@ -10,11 +10,12 @@ from pyqad.detectors.fitting import Table
 from pyqad.detectors.neural import PUBLISHED_TRAINING, STEPS
 from pyqad.detectors.outlier import SHARE
 from pyqad.detectors.reconstruction import EncoderDetector
+from pyqad.detectors.scorer import Scorer
 from pyqad.intervals import as_interval
 from pyqad.models.svdd import SVDDArchitecture
 from pyqad.protocol import Space
 from pyqad.scaling import SAMPLE_ROWS, thin
-from pyqad.training.members import Member, Recipe, Shape
+from pyqad.training.members import Member, Recipe
 
 SOFT_BOUNDARY_WARMUP = 100
 
@@ -80,7 +81,7 @@ class DeepSVDD(EncoderDetector):
         outside = as_interval((left, round(left + self.nu * (right - left), 12)))
         return replace(recipe, interval=outside, stop_on=outside, warmup=recipe.warmup or SOFT_BOUNDARY_WARMUP)
 
-    def _adopt(self, member: Member, shape: Shape, table: Table) -> None:
-        super()._adopt(member, shape, table)
+    def _adopt(self, member: Member, scorer: Scorer, table: Table) -> None:
+        super()._adopt(member, scorer, table)
         squares = -self.scorer_.score(thin(table.rows.train, SAMPLE_ROWS))
         self.radius_ = float(np.sqrt(np.quantile(squares, 1 - self.nu)))
