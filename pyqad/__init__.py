@@ -21,6 +21,7 @@ _HOMES = {
     "LOF": "detectors.neighbours",
     "OCSVM": "detectors.baselines",
     "IForest": "detectors.baselines",
+    "TableDetector": "tables.detector",
     "Detector": "protocol",
     "fit_many": "protocol",
     "FitError": "errors",

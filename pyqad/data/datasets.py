@@ -14,6 +14,8 @@ from pyqad.data.bundled import BUNDLED
 from pyqad.digests import digest
 from pyqad.scaling import Scaler
 
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".gz", ".parquet", ".pq", ".xlsx", ".xlsm", ".xls", ".npy", ".npz")
+
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
@@ -63,8 +65,25 @@ def uniform_anomalies(X: ArrayLike, n: int, *, margin: float = 0.1, random_state
     return np.random.default_rng(random_state).uniform(low - pad, high + pad, (n, rows.shape[1]))
 
 
-def load_dataset(name: str, data: str | PathLike[str] | None = None) -> Dataset:
-    """A set in the folder `data`, a bundled set, or, with no folder, a Loda set that is downloaded once."""
+def is_table_file(name: object) -> bool:
+    """Whether an entry of `datasets` means a file rather than a set's name."""
+    return isinstance(name, PathLike) or (isinstance(name, str) and Path(name.strip()).suffix.lower() in TABLE_SUFFIXES)
+
+
+def load_dataset(
+    name: str | PathLike[str], data: str | PathLike[str] | None = None, label: str | None = None
+) -> Dataset:
+    """A table file, a set in the folder `data`, a bundled set, or, with no folder, a Loda set that is downloaded once.
+
+    A file's anomalies are marked in its column `label`, or else are artificial. See docs/tables.md.
+    """
+    if is_table_file(name):
+        from pyqad.tables.study_sets import read_study_set  # slow to import
+
+        path = Path(str(name).strip())
+        normal, anomalous = read_study_set(path if data is None or path.exists() else Path(data) / path, label)
+        return Dataset.unlabelled(path.stem, normal) if anomalous is None else Dataset(path.stem, normal, anomalous)
+    name = str(name)
     known = {known.lower(): known for known in [*BUNDLED, *_collection(data)]}
     found = known.get(name.strip().lower())
     if found is None:
@@ -80,10 +99,13 @@ def load_datasets(
     """`"all"` is every set in `data`, or all of Loda. None is every set in `data`, or the bundled ones."""
     if wanted is None:
         wanted = list(BUNDLED) if data is None else ["all"]
+    wanted = list(wanted)
+    if label is not None and not any(map(is_table_file, wanted)):
+        raise ValueError("a label column is only for data sets that are files, such as --datasets my.csv")
     datasets: dict[str, Dataset] = {}
     for entry in wanted:
         for each in _collection(data) if isinstance(entry, str) and entry.lower() == "all" else [entry]:
-            dataset = each if isinstance(each, Dataset) else load_dataset(each, data)
+            dataset = each if isinstance(each, Dataset) else load_dataset(each, data, label)
             if datasets.setdefault(dataset.name, dataset).digest != dataset.digest:
                 raise ValueError(f"two different data sets are named {dataset.name!r}")
     return list(datasets.values())

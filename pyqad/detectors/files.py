@@ -1,10 +1,12 @@
-"""Model files: HDF5, with hyperparameters as JSON and state as plain arrays. See docs/results.md.
+"""Model files: HDF5, with hyperparameters as JSON and state as plain arrays. See docs/tables.md.
 
 A file names a registered model at most. It never names code to run.
 """
 
 import io
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -14,12 +16,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyqad.digests import exact_json
-from pyqad.files import checked_hdf5, hdf5_image, write_atomically, write_vector
+from pyqad.errors import describe
+from pyqad.files import DamagedFileError, checked_hdf5, hdf5_image, write_atomically, write_vector
 from pyqad.protocol import Factory
 from pyqad.registry import MODELS, find_factory, takes
 
 FORMAT = "pyqad-model"
 VERSION = 1
+TABLE = "tabledetector"
 
 
 def save(detector: Any, path: str | PathLike[str]) -> None:
@@ -32,19 +36,10 @@ def load(path: str | PathLike[str], *, device: str = "auto", factory: Factory | 
 
 
 def to_bytes(detector: Any) -> bytes:
-    kind = type(detector)
     if not hasattr(detector, "get_state"):
-        raise TypeError(f"{kind.__name__} cannot be saved: it needs get_state() and set_state(state)")
+        raise TypeError(f"{type(detector).__name__} cannot be saved: it needs get_state() and set_state(state)")
     state = {name: np.asarray(value) for name, value in detector.get_state().items()}
-    parameters = detector.get_params(deep=False) if hasattr(detector, "get_params") else {}
-    if isinstance(parameters.get("random_state"), np.random.RandomState):
-        parameters["random_state"] = None
-    ours = kind.__module__.startswith("pyqad.") and kind.__name__.lower() in MODELS
-    header = {
-        "model": kind.__name__.lower() if ours else f"{kind.__module__}:{kind.__qualname__}",
-        "parameters": parameters,
-        "shapes": {name: array.shape for name, array in state.items()},
-    }
+    header = _recipe(detector) | {"shapes": {name: array.shape for name, array in state.items()}}
 
     def fill(file: h5py.File) -> None:
         write_vector(file, "header", np.frombuffer(exact_json(header).encode(), np.uint8))
@@ -58,27 +53,79 @@ def from_bytes(data: bytes, *, device: str = "auto", factory: Factory | None = N
     return _read(io.BytesIO(data), device, factory)
 
 
+def is_model_file(path: Path) -> bool:
+    try:
+        with checked_hdf5(path, FORMAT, VERSION):
+            return True
+    except DamagedFileError:
+        return False
+
+
+def _recipe(detector: Any) -> dict[str, Any]:
+    """The model's name and hyperparameters, with those of the detector inside a `TableDetector`."""
+    kind = type(detector)
+    parameters = detector.get_params(deep=False) if hasattr(detector, "get_params") else {}
+    if isinstance(parameters.get("random_state"), np.random.RandomState):
+        parameters["random_state"] = None
+    name = kind.__name__.lower()
+    if not (kind.__module__.startswith("pyqad.") and name in (*MODELS, TABLE)):
+        name = f"{kind.__module__}:{kind.__qualname__}"
+    if name == TABLE:
+        parameters["detector"] = _recipe(detector.unfitted_detector())
+    return {"model": name, "parameters": parameters}
+
+
 def _read(source: Path | io.BytesIO, device: str, factory: Factory | None) -> Any:
-    with checked_hdf5(source, FORMAT, VERSION) as file:
-        header = json.loads(file["header"][()].tobytes())
-        state = {name: _restored(file["state"][name][()]).reshape(shape) for name, shape in header["shapes"].items()}
-    if factory is None:
-        if header["model"] not in MODELS:
-            raise ValueError(f"the file holds a {header['model']}; pass that class as factory= to load it")
-        factory = find_factory(header["model"])
-    parameters = header["parameters"] | ({"device": device} if takes(factory, "device") else {})
+    with _consistent(source), checked_hdf5(source, FORMAT, VERSION) as file:
+        header = json.loads(_vector(file, "header").tobytes())
+        state = {name: _vector(file, f"state/{name}").reshape(shape) for name, shape in header["shapes"].items()}
+    with _consistent(source):
+        detector = _build(header, device, factory)
+        detector.set_state(state)
+    return detector
+
+
+@contextmanager
+def _consistent(source: Path | io.BytesIO) -> Iterator[None]:
+    try:
+        yield
+    except NotImplementedError:
+        raise
+    except (LookupError, TypeError, AttributeError, RuntimeError) as error:
+        name = source if isinstance(source, Path) else "the data"
+        raise DamagedFileError(f"{name} is damaged: its parts do not make a model ({describe(error)})") from error
+
+
+def _build(recipe: dict[str, Any], device: str, factory: Factory | None) -> Any:
+    name, parameters = recipe["model"], dict(recipe["parameters"])
+    if name == TABLE:
+        if parameters["detector"]["model"] == TABLE:
+            raise TypeError("one TableDetector holds another")
+        parameters["detector"] = _build(parameters["detector"], device, factory)
+        factory = find_factory("pyqad:TableDetector")
+    elif factory is None:
+        if name not in MODELS:
+            raise ValueError(f"the file holds a {name}; pass that class as factory= to load it")
+        factory = find_factory(name)
+    if takes(factory, "device"):
+        parameters["device"] = device
     if isinstance(parameters.get("interval"), list):
         parameters["interval"] = tuple(parameters["interval"])
-    detector: Any = factory(**parameters)
-    detector.set_state(state)
-    return detector
+    return factory(**parameters)
+
+
+def _vector(file: h5py.File, name: str) -> NDArray:
+    """Only what lies in this file, as it was written: HDF5 can also point at other files, and ask for plugins."""
+    data = file[name]
+    filters = data.id.get_create_plist().get_nfilters()
+    if data.file != file or data.external or data.is_virtual or filters != data.fletcher32:
+        raise ValueError(f"{name} is not stored plainly")
+    if data.dtype.kind not in "biufS" or data.nbytes > file.id.get_filesize():
+        raise ValueError(f"{name} has an impossible type or size")
+    return np.strings.decode(data[()]) if data.dtype.kind == "S" else data[()]
 
 
 def _stored(name: str, array: NDArray) -> NDArray:
     if array.dtype.kind not in "biufU":
         raise TypeError(f"the state's {name!r} must be an array of numbers or text; got dtype {array.dtype}")
     return np.asarray(np.strings.encode(array)) if array.dtype.kind == "U" else array
-
-
-def _restored(vector: NDArray) -> NDArray:
-    return np.strings.decode(vector) if vector.dtype.kind == "S" else vector

@@ -1,0 +1,69 @@
+"""Score each row of a table with a saved model: a CSV with its p-value, an alarm and the features behind it."""
+
+import os
+import sys
+from argparse import ArgumentParser
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from pyqad.tables.options import add_file_arguments, add_names_argument, split_names, table_file
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", type=Path, metavar="MODEL.h5")
+    add("table", type=Path, metavar="FILE", help="CSV, TSV, Parquet, Excel or NumPy")
+    add("-o", "--out", type=Path, metavar="FILE", help=".csv, .tsv, .parquet or .xlsx (default: standard output)")
+    add("--overwrite", action="store_true", help="replace that file even if it holds no scores")
+    rate = parser.add_mutually_exclusive_group().add_argument
+    rate("--fpr", "--alpha", type=float, metavar="RATE", help="share of normal rows with an alarm (default: 0.05)")
+    rate("--fdr", type=float, metavar="RATE", help="share of the alarms that may be false")
+    add("--explain", choices=["alarms", "all", "none"], default="alarms", help="which rows (default: %(default)s)")
+    add("--top", type=int, default=3, metavar="N", help="the most features to name (default: %(default)s)")
+    add_names_argument(parser, "--keep", "keep", "further columns to pass through, or all")
+    add_file_arguments(parser)
+
+
+def run(model: Path, table: Path, out: Path | None, overwrite: bool, device: str, **options: Any) -> int:
+    from pyqad.detectors.files import load
+    from pyqad.tables.scoring import Scoring
+    from pyqad.tables.writing import check_output, write_file, write_text
+
+    if out:
+        check_output(out, [model, table], lambda path: overwrite or _holds_scores(path))
+    file, detector = table_file(table, options), load(model, device=device)
+    scoring = detector.scoring() if hasattr(detector, "scoring") else Scoring.of_plain(detector)
+    expected = [column.name for column in scoring.schema.columns]
+    if options["keep"]:
+        options["keep"] = split_names(options["keep"], next(file.chunks(expected)).names)
+    results = scoring.with_options(**options).results(lambda: file.chunks(expected))
+    totals: Counter[str] = Counter()
+
+    def counted() -> Iterator[Any]:
+        for result in results:
+            totals["rows"] += len(result)
+            if "alarm" in result.column_names:
+                totals["alarms"] += int(result["alarm"].to_numpy().sum())
+            yield result
+
+    try:
+        write_file(out, counted()) if out else write_text(sys.stdout.buffer, counted())
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    print("Scored", ", ".join(f"{count:,} {what}" for what, count in totals.items()), file=sys.stderr)
+    return 0
+
+
+def _holds_scores(path: Path) -> bool:
+    """Whether it has nothing after the results, where a reviewer's notes would be."""
+    from pyqad.tables.reading import TableFile
+    from pyqad.tables.scoring import RESULTS
+
+    with suppress(ValueError):
+        names = next(TableFile(path, header=1).chunks()).names
+        return any(tuple(names[-count:]) == RESULTS[:count] for count in (1, 3, 4))
+    return False

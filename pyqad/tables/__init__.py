@@ -1,0 +1,1 @@
+"""Tables as people keep them: files, named columns, categories and missing cells."""

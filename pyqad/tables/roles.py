@@ -1,0 +1,81 @@
+"""Guessing what each column is for."""
+
+import re
+from collections.abc import Collection
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from pyqad.scaling import spread
+from pyqad.tables import values
+from pyqad.tables.cells import loose
+
+NUMBER, CATEGORY = "number", "category"
+IDENTIFIER, DATE, LABEL, LIKELY_LABEL = "identifier", "date", "label", "likely label"
+EMPTY, IGNORED = "empty", "ignored"
+FEATURES = (NUMBER, CATEGORY)
+PASSED_THROUGH = (IDENTIFIER, DATE, LABEL, LIKELY_LABEL)
+
+SAMPLE_ROWS = 10_000
+MAX_CLASSES = 20
+CODE_WORDS = {"id", "uuid", "guid", "zip", "zipcode", "postcode", "phone"}
+SERIAL_WORDS = {"no", "nr", "number", "key", "index", "idx", "row", "#"}
+TIME_WORDS = {"date", "time", "timestamp", "datetime", "ts", "epoch"}
+LABEL_NAME = (
+    r"(is|true|ground)?(y|labels?|class|target|truth|anomaly|anomalous|outlier|fraud|attack|normal)(label|flag)?"
+)
+MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+DATE_TEXT = (
+    r"(?i)^(?:(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/]\d\d?[-/]\d\d(?:\d\d)?|\d\d?\. ?\d\d?\. ?\d{4})(?:$|[ T,])"
+    rf"|(?:19|20)\d\d-(?:[01]\d|q[1-4])$|\d\d?:\d\d(?:$|[: ])|(?:\d\d?[-. ]+)?{MONTH}[-., ]+\d\d?\D*\d\d)"
+)
+
+
+def sample(column: pa.ChunkedArray, missing: Collection[str]) -> pa.ChunkedArray:
+    """Some of the column's filled cells, as text."""
+    column = column.drop_null()
+    text = values.filled_text(column.take(spread(len(column), SAMPLE_ROWS)), missing).drop_null()
+    return text if len(text) else values.filled_text(column, missing).drop_null()
+
+
+def guess_role(name: str, column: pa.ChunkedArray, missing: Collection[str]) -> str:
+    text = sample(column, missing)
+    if not len(text):
+        return EMPTY
+    if pa.types.is_temporal(column.type) or values.matches(text, DATE_TEXT).mean() > 0.5:
+        return DATE
+    digits = values.bare(text, values.common_unit(text))
+    numeric = values.matches(digits, values.NUMBER["."]) | values.matches(digits, values.NUMBER[","])
+    whole = values.matches(text, r"^-?\d+(?:\.0+)?$")
+    measured = numeric.mean() >= 0.5 and not pa.types.is_dictionary(column.type)
+    distinct = len(pc.unique(text))
+    if re.fullmatch(LABEL_NAME, loose(name)) and distinct <= (2 if loose(name) == "y" else MAX_CLASSES):
+        return LIKELY_LABEL
+    word = (re.findall(r"[A-Z]?[a-z]+|[A-Z]+|#", name) or [""])[-1].lower()
+    padded = values.matches(text, r"^0\d{3,}$").any() and len(pc.unique(pc.utf8_length(text))) == 1
+    if not measured or padded or (word in CODE_WORDS and (whole | ~numeric).all()):
+        counts = pc.value_counts(values.filled_text(column, missing).drop_null()).field("counts").to_numpy()
+        return IDENTIFIER if (counts == 1).sum() > max(2, counts.sum() / 2) else CATEGORY
+    series = values.numbers(text, ".", "", ())[0]
+    if len(series) >= 10 and word in TIME_WORDS and _is_sorted(series) and distinct > 1:
+        return DATE
+    if len(series) >= 10 and whole.all() and distinct >= 0.98 * len(text):
+        unnamed = re.fullmatch(r"Unnamed: \d+|__index_level_\d+__", name)
+        if unnamed or word in SERIAL_WORDS or _counts_rows(values.numbers(column, ".", "", missing)[0]):
+            return IDENTIFIER
+    return NUMBER
+
+
+def _is_sorted(series: NDArray) -> bool:
+    steps = np.diff(series)
+    return bool((steps >= 0).all() or (steps <= 0).all())
+
+
+def _counts_rows(series: NDArray) -> bool:
+    """Whether distinct whole numbers are serial ones. Measurements are neither so regular nor so long."""
+    series = series[np.isfinite(series)]
+    steps = np.diff(np.unique(series))
+    regular = np.unique(steps, return_counts=True)[1].max() >= 0.8 * len(steps)
+    return bool(regular or (_is_sorted(series) and series.min() > max(1e5, 5 * np.ptp(series))))

@@ -1,0 +1,78 @@
+"""A user's file as normal and anomalous rows for a study."""
+
+import warnings
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pyqad.tables import roles
+from pyqad.tables.cells import Cells, listing
+from pyqad.tables.encoding import Encoder
+from pyqad.tables.gaps import DONORS, Filler
+from pyqad.tables.labels import read_labels
+from pyqad.tables.reading import TableFile
+from pyqad.tables.schema import Schema
+
+NO_LABEL = "none"
+
+
+def read_study_set(path: Path, label: str | None) -> tuple[NDArray, NDArray | None]:
+    """The normal rows, and the anomalous ones if there is a label. `NO_LABEL` says that no column is one."""
+    cells = TableFile(path).read()
+    if label is None or (label.lower() == NO_LABEL and not cells.find(label)):
+        schema, labels = _unlabelled_schema(cells, sure=label is not None), None
+    else:
+        name, labels = read_labels(cells, label)
+        if np.isnan(labels).any():
+            place = cells.place(int(np.isnan(labels).argmax()), name)
+            raise ValueError(f"{place} has no label; if such rows are normal, give --label {name}=VALUE")
+        if not 0 < labels.sum() < len(labels):
+            raise ValueError(f"{path}: {name!r} must mark both normal rows and anomalies")
+        schema = Schema.infer(cells, {roles.LABEL: [name]})
+    if unused := [c.name for c in schema.columns if c.role not in (*roles.FEATURES, roles.LABEL)]:
+        warnings.warn(f"{path}: {listing(unused)} are no features (identifiers, dates, labels or empty)", stacklevel=2)
+    X, levels = schema.matrix(cells)[:, schema.order], schema.levels[schema.order]
+    anomalous = np.zeros(len(X), bool) if labels is None else labels == 1
+    if levels.any() or np.isnan(X).any():
+        X, remaining = _encoded(X, levels, np.flatnonzero(~anomalous), path)
+        anomalous = anomalous[remaining]
+    return X[~anomalous], None if labels is None else X[anomalous]
+
+
+def _unlabelled_schema(cells: Cells, sure: bool) -> Schema:
+    schema = Schema.infer(cells, {})
+    suspects = schema.names([roles.LIKELY_LABEL])
+    if sure:
+        return Schema.infer(cells, {roles.CATEGORY: suspects}) if suspects else schema
+    if suspects:
+        raise ValueError(
+            f"{cells.source}: {suspects[0]!r} looks like a label; give --label {suspects[0]}, "
+            f"or --label {NO_LABEL} if it is a feature"
+        )
+    columns = zip(schema.names(roles.FEATURES), schema.matrix(cells).T, strict=True)
+    if binary := [name for name, column in columns if len(np.unique(column[~np.isnan(column)])) == 2]:
+        warnings.warn(
+            f"{cells.source}: the two-valued {listing(binary)} will be learnt from, and the anomalies are artificial; "
+            f"if one is the label, give it with --label, and otherwise --label {NO_LABEL}",
+            stacklevel=2,
+        )
+    return schema
+
+
+def _encoded(X: NDArray, levels: NDArray, normal: NDArray, path: Path) -> tuple[NDArray, NDArray]:
+    """The rows that remain, complete, and their indices.
+
+    Any row of a study is a test row in some split. So codes and fills come from normal rows that are in none.
+    """
+    aside = np.random.default_rng(0).permutation(normal)[: min(len(normal) // 5, 2 * DONORS)]
+    if len(aside) < 2:
+        raise ValueError(f"{path} has {len(normal)} normal rows; with categories or missing cells a study needs 10")
+    warnings.warn(
+        f"{path}: {len(aside)} normal rows serve to encode categories and fill missing cells, and are in no split",
+        stacklevel=2,
+    )
+    encoder, remaining = Encoder.fit(X[aside], levels), np.setdiff1d(np.arange(len(X)), aside)
+    codes, surprise = encoder.encode(X)
+    filled = Filler.fit(codes[aside]).fill(codes[remaining])
+    return np.hstack([filled, surprise[remaining][:, levels > 0]]), remaining
