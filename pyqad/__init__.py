@@ -7,6 +7,7 @@ __version__ = "0.1.0"
 
 # Imported on first use, so that `pyqad --help` and reading results never wait for torch.
 _HOMES = {
+    "AutoDetector": "detectors.auto",
     "MAF": "detectors.maf",
     "RealNVP": "detectors.realnvp",
     "SPTN": "detectors.sptn",

@@ -19,6 +19,7 @@ class Detector(Protocol):
     Optional on the callable: `search_space` and `published_space`, each a `Space`. Optional on the class:
     `fit_stack(detectors, Xs, X_vals)`, which returns one `Outcome` each, and `stacking(rows, features)`,
     which returns a `Stacking`. Optional after a fit: `history_`, `n_iter_`, `n_params_`, `stop_reason_`.
+    A detector whose `max_labels` is above 0 gets that many validation anomalies, through `learn_anomalies(X)`.
     """
 
     def fit(self, X: Any, y: Any = None, *, X_val: Any = None) -> Self:
@@ -36,6 +37,10 @@ D = TypeVar("D", bound=Detector)
 class Outcome(NamedTuple):
     seconds: float  # for a member of a stack, its share
     error: Exception | None = None
+
+    def check(self) -> None:
+        if self.error is not None:
+            raise self.error
 
 
 class Stacking(NamedTuple):

@@ -8,6 +8,7 @@ from typing import Any
 from pyqad.protocol import Factory
 
 MODELS = {
+    "autodetector": "pyqad:AutoDetector",
     "maf": "pyqad:MAF",
     "realnvp": "pyqad:RealNVP",
     "sptn": "pyqad:SPTN",
@@ -24,7 +25,14 @@ MODELS = {
     "iforest": "pyqad:IForest",
 }
 PYOD_MODELS = {name.lower(): f"pyod.models.{name.lower()}:{name}" for name in ("HBOS", "LODA", "ABOD", "ECOD")}
-ALIASES = {"if": "iforest", "real_nvp": "realnvp", "ae": "autoencoder", "planar": "planarflow", "radial": "radialflow"}
+ALIASES = {
+    "auto": "autodetector",
+    "if": "iforest",
+    "real_nvp": "realnvp",
+    "ae": "autoencoder",
+    "planar": "planarflow",
+    "radial": "radialflow",
+}
 
 
 def find_factory(name: str) -> Factory:

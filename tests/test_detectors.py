@@ -235,3 +235,24 @@ def test_the_flower(detector, target):
     detector.set_params(batchsize=1000, lr=0.01, max_iter=1000, random_state=0)
     detector.fit(flower(100_000, rng), X_val=flower(1000, rng))
     assert target <= auc(detector, flower(10_000, rng), flower_anomalies(20_000, rng)) < 0.947
+
+
+@pytest.mark.parametrize("power", [1, 0, -1])
+def test_a_reference_makes_the_score_a_ratio_to_a_students_t(power):
+    X = RNG.multivariate_normal([0, 0], [[1, 0.8], [0.8, 1]], 300)
+    X = (X - X.mean(0)) / X.std(0)
+    plain, ratio = (make("maf", max_iter=5, reference=w, reference_power=power).fit(X, X_val=X) for w in (0, 0.7))
+    covariance = np.cov(X.T, bias=True) + 0.01 * np.eye(2)
+    shape = np.linalg.matrix_power(covariance, power)
+    reference = stats.multivariate_t(shape=shape * np.trace(np.linalg.solve(shape, covariance)) / 2, df=5)
+    assert np.ptp(plain.score_samples(X) - 0.7 * reference.logpdf(X) - ratio.score_samples(X)) < 1e-4
+
+
+def test_fits_that_differ_only_after_training_train_once_and_equal_their_fits_alone():
+    X = banana(100)
+    settings = [{}, {"reference": 2.0, "alpha": 0.2}, {"ordering": "random"}, {"random_state": 1}]
+    together = pyqad.fit_many([make("maf", max_iter=5, **each) for each in settings], [X] * 4)
+    assert [each.scorer_ is together[0].scorer_ for each in together] == [True, True, False, False]
+    for detector, each in zip(together * 2, settings * 2, strict=True):
+        alone = make("maf", max_iter=5, **each).fit(X)
+        np.testing.assert_allclose(detector.decision_function(X), alone.decision_function(X), atol=1e-4)

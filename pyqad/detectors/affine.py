@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 from sklearn.utils._param_validation import Interval as Range
 from sklearn.utils._param_validation import StrOptions
 
-from pyqad.detectors.neural import COUNT, PUBLISHED_TRAINING, DensityDetector
+from pyqad.detectors.neural import COUNT, DEFAULT_TRAINING, PUBLISHED_TRAINING, DensityDetector
 from pyqad.models.layers import ACTIVATIONS
 from pyqad.protocol import Space
 
@@ -25,14 +25,7 @@ PUBLISHED_SPACE: Space = {
     "wreg": [0.0, 1e-5, 1e-6],
     "lr": [1e-4],
 }
-DEFAULT_SPACE: Space = {
-    "hdim": [64, 32],
-    "nflows": [4, 2],
-    "noise": [0.1, 0.03, 0.3],
-    "lr": [1e-3, 3e-3],
-    "max_iter": [2000],
-    "patience": [10],
-}
+DEFAULT_SPACE: Space = {**DEFAULT_TRAINING, "lr": [3e-3], "max_iter": [1000]}
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from sklearn.utils._param_validation import Interval as Range
 from sklearn.utils._param_validation import StrOptions
 
-from pyqad.detectors.neural import COUNT, PUBLISHED_TRAINING, DensityDetector
+from pyqad.detectors.neural import COUNT, DEFAULT_TRAINING, PUBLISHED_TRAINING, DensityDetector
 from pyqad.models.ffjord import FFJORDArchitecture
 from pyqad.protocol import Space
 
@@ -39,13 +39,7 @@ class FFJORD(DensityDetector):
     max_steps: int = 128
     lr: float = 5e-3
 
-    search_space: ClassVar[Space] = {
-        "hdim": [32, 64],
-        "noise": [0.1, 0.03, 0.3],
-        "lr": [1e-2, 5e-3],
-        "max_iter": [600],
-        "patience": [5],
-    }
+    search_space: ClassVar[Space] = {**DEFAULT_TRAINING, "lr": [1e-2], "max_iter": [300]}
     published_space: ClassVar[Space] = {
         **PUBLISHED_TRAINING,
         "activation": SMOOTH_ACTIVATIONS,

@@ -96,7 +96,7 @@ class Job:
 
 def fit_in_stacks(detectors: Sequence[NeuralDetector], Xs: Sequence[Any], X_vals: Sequence[Any]) -> list[Outcome]:
     checked: list[Job | Outcome] = []
-    groups = defaultdict(list)
+    groups: dict[tuple[Shape, bool], list[Job]] = defaultdict(list)
     leaders: dict[object, Job] = {}
     for detector, X, X_val in zip(detectors, Xs, X_vals, strict=True):
         detector._forget_fit()

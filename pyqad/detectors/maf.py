@@ -26,7 +26,7 @@ class MAF(AffineDetector):
 
     ordering: str = "natural"
 
-    search_space: ClassVar[Space] = {**DEFAULT_SPACE, "ordering": ["natural", "random"]}
+    search_space: ClassVar[Space] = DEFAULT_SPACE
     published_space: ClassVar[Space] = {**PUBLISHED_SPACE, "ordering": ["natural", "random"]}
     _parameter_constraints: ClassVar[dict[str, Any]] = AffineDetector._parameter_constraints | {
         "ordering": [StrOptions({"natural", "random"})]

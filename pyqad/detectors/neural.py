@@ -30,8 +30,10 @@ COUNT = Range(Integral, 1, None, closed="left")
 STEPS = Range(Integral, 0, None, closed="left")
 POSITIVE = Range(Real, 0, None, closed="neither")
 NON_NEGATIVE = Range(Real, 0, None, closed="left")
-AFTER_TRAINING = {"alpha", "reference", "reference_ridge"}
-REFERENCES: Space = {"reference": [0.0, 0.7, -1.0, 2.0], "reference_ridge": [0.1, 10.0]}
+AFTER_TRAINING = {"alpha", "reference", "reference_power"}
+REFERENCES: Space = {"reference": [0.0, 0.4, -1.0, 2.0, -3.0], "reference_power": [-1.0, 1.0]}
+# On tables, noise guards against overfitting better than stopping on the validation likelihood does.
+DEFAULT_TRAINING: Space = {**REFERENCES, "noise": [0.1, 0.3], "patience": [None]}
 PUBLISHED_TRAINING: Space = {
     "batchsize": [32, 64, 128],
     "init_seed": range(1, 10**8 + 1),
@@ -109,9 +111,7 @@ class NeuralDetector(OutlierDetector, ABC):
 
     def fit(self, X: Any, y: Any = None, *, X_val: Any = None) -> Self:
         """Train on all of `X` and validate on the normal rows `X_val`; without them, hold out rows of `X`."""
-        ((_, error),) = self.fit_stack([self], [X], [X_val])
-        if error is not None:
-            raise error
+        self.fit_stack([self], [X], [X_val])[0].check()
         return self
 
     @staticmethod
@@ -136,17 +136,23 @@ class NeuralDetector(OutlierDetector, ABC):
     def _score_rows(self, X: NDArray) -> NDArray:
         return self.scorer_.score(X)
 
-    def _get_own_state(self) -> State:
+    def get_model_state(self) -> State:
+        """The weights and the scaling: all that `scorer_` needs."""
         weights = {name: tensor.numpy() for name, tensor in self.scorer_.model.state_dict().items()}
-        own = nest("weights", weights) | nest("scaler", vars(self.scorer_.scaler)) | nest("history", self.history_)
-        return super()._get_own_state() | own
+        return nest("weights", weights) | nest("scaler", vars(self.scorer_.scaler))
+
+    def set_model_state(self, state: State, features: int) -> None:
+        shape = self._shape(1, 1, features)
+        model = shape.architecture.build(torch.zeros(features, 1), np.random.default_rng(0)).to(shape.dtype)
+        model.load_state_dict({name: torch.from_numpy(array) for name, array in unnest("weights", state).items()})
+        self.scorer_ = Scorer(model, Scaler(**unnest("scaler", state)), shape)
+
+    def _get_own_state(self) -> State:
+        return super()._get_own_state() | self.get_model_state() | nest("history", self.history_)
 
     def _set_own_state(self, state: State) -> None:
         super()._set_own_state(state)
-        shape = self._shape(1, 1, self.n_features_in_)
-        model = shape.architecture.build(torch.zeros(shape.features, 1), np.random.default_rng(0)).to(shape.dtype)
-        model.load_state_dict({name: torch.from_numpy(array) for name, array in unnest("weights", state).items()})
-        self.scorer_ = Scorer(model, Scaler(**unnest("scaler", state)), shape)
+        self.set_model_state(state, self.n_features_in_)
         self.history_ = unnest("history", state)
 
     def _architecture_from_fields(self, kind: type[A], **derived: Any) -> A:
@@ -214,16 +220,16 @@ class DensityDetector(NeuralDetector, ABC):
     ----------
     reference : with a weight other than 0, the score is log p − reference · log q, where q is a broad Student's t
         around the training rows. Positive weights find anomalies in the gaps of the data; negative, at its rim.
-    reference_ridge : near 0, q has the covariance of the training rows; when large, it is a sphere.
+    reference_power : the covariance of q is that of the training rows, to this power. 0 is a sphere.
     """
 
     reference: float = 0.0
-    reference_ridge: float = 0.1
+    reference_power: float = 1.0
 
     _plain_state: ClassVar[tuple[str, ...]] = (*NeuralDetector._plain_state, "whitening_")
     _parameter_constraints: ClassVar[dict[str, Any]] = NeuralDetector._parameter_constraints | {
         "reference": [Range(Real, None, None, closed="neither")],
-        "reference_ridge": [POSITIVE],
+        "reference_power": [Range(Real, -2, 2, closed="both")],
     }
 
     def sample(self, n: int = 1, random_state: int | np.random.Generator | None = None) -> NDArray:
@@ -235,7 +241,7 @@ class DensityDetector(NeuralDetector, ABC):
 
     def _adopt(self, member: Member, scorer: Scorer, table: Table) -> None:
         if self.reference:
-            self.whitening_ = whitening(thin(table.train, SAMPLE_ROWS), self.reference_ridge)
+            self.whitening_ = whitening(thin(table.train, SAMPLE_ROWS), self.reference_power)
         super()._adopt(member, scorer, table)
 
     def _score_rows(self, X: NDArray) -> NDArray:

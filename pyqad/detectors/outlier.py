@@ -1,9 +1,10 @@
 """From scores to decisions: the threshold, p-values and explanations that all our own detectors share."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -136,10 +137,12 @@ class OutlierDetector(OutlierMixin, StatefulDetector, ABC):
         fold = np.random.default_rng(0).permutation(len(self.sample_)) % FOLDS
         seed = self.random_state if isinstance(self.random_state, int) else 0
         twins = [clone(self).set_params(**self._fitted_parameters | {"random_state": seed + k}) for k in range(FOLDS)]
-        for _, error in fit_each(twins, [self.sample_[fold != k] for k in range(FOLDS)], [None] * FOLDS):
-            if error is not None:
-                raise error
+        self._fit_twins(twins, [self.sample_[fold != k] for k in range(FOLDS)])
         return np.sort(np.concatenate([twin._score_rows(self.sample_[fold == k]) for k, twin in enumerate(twins)]))
+
+    def _fit_twins(self, twins: Sequence[Self], Xs: Sequence[NDArray]) -> None:
+        for outcome in fit_each(twins, Xs, [None] * len(twins)):
+            outcome.check()
 
     def _explainer(self) -> Explainer:
         if not hasattr(self, "explainer_"):

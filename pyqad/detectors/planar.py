@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from pyqad.detectors.neural import COUNT, DensityDetector
+from pyqad.detectors.neural import COUNT, DEFAULT_TRAINING, DensityDetector
 from pyqad.models.planar import RankOneArchitecture
 from pyqad.protocol import Space
 
@@ -15,7 +15,7 @@ class PlanarFlow(DensityDetector):
     nflows: int = 16
     lr: float = 1e-2
 
-    search_space: ClassVar[Space] = {"nflows": [16, 8, 32], "noise": [0.1, 0.03, 0.3], "max_iter": [2000]}
+    search_space: ClassVar[Space] = {**DEFAULT_TRAINING, "max_iter": [1000]}
     _parameter_constraints: ClassVar[dict[str, Any]] = DensityDetector._parameter_constraints | {"nflows": [COUNT]}
 
     def _architecture(self, features: int) -> RankOneArchitecture:

@@ -12,7 +12,7 @@ from sklearn.utils._param_validation import StrOptions
 
 from pyqad import nodes
 from pyqad.detectors.inputs import checked_incomplete_rows
-from pyqad.detectors.neural import COUNT, PUBLISHED_TRAINING, DensityDetector
+from pyqad.detectors.neural import COUNT, DEFAULT_TRAINING, PUBLISHED_TRAINING, DensityDetector
 from pyqad.models.circuit import Circuit, CircuitArchitecture
 from pyqad.protocol import Space
 
@@ -65,7 +65,7 @@ class SPN(CircuitDetector):
     network: nodes.Node | str | None = None
     ncomp: int = 8
 
-    search_space: ClassVar[Space] = {"ncomp": [8, 4, 16], "noise": [0.1, 0.03, 0.3], "max_iter": [2000]}
+    search_space: ClassVar[Space] = {**DEFAULT_TRAINING, "ncomp": [8, 32], "max_iter": [400]}
     _parameter_constraints: ClassVar[dict[str, Any]] = DensityDetector._parameter_constraints | {
         "network": [nodes.Node, str, None],
         "ncomp": [COUNT],
@@ -93,14 +93,7 @@ class SPTN(CircuitDetector):
     sharing: str = "dense"
     firstdense: bool = False
 
-    search_space: ClassVar[Space] = {
-        "ncomp": [4, 2, 8],
-        "nlayers": [1, 2],
-        "noise": [0.1, 0.03, 0.3],
-        "firstdense": [True, False],
-        "max_iter": [2000],
-        "patience": [10],
-    }
+    search_space: ClassVar[Space] = {**DEFAULT_TRAINING, "ncomp": [16], "nlayers": [1], "max_iter": [400]}
     published_space: ClassVar[Space] = {
         **PUBLISHED_TRAINING,
         "ncomp": [2, 4, 8, 16],

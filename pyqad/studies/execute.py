@@ -9,7 +9,7 @@ from pyqad.data.splits import Split
 from pyqad.errors import describe
 from pyqad.protocol import Detector, Outcome, checked_scores, fit_each
 from pyqad.records import PARTS, Identity, Record, Scored, failed_record, scored_record
-from pyqad.studies.handling import handed_over, history_of, summary_of
+from pyqad.studies.handling import handed_over, history_of, show_anomalies, summary_of
 from pyqad.studies.tasks import Task
 
 
@@ -31,14 +31,18 @@ def execute(task: Task, device: str) -> list[Record]:
 
 
 def fit_on_splits(detectors: Sequence[Detector], splits: Sequence[Split]) -> list[Outcome]:
-    """Detectors see no labels, and of the validation rows only the normal ones."""
+    """Of the validation rows, detectors see only the normal ones, unless they ask for labels."""
     normal = {split: split.validation.X[split.validation.y == 0] for split in dict.fromkeys(splits)}
     pairs = list(zip(detectors, splits, strict=True))
-    return fit_each(
+    outcomes = fit_each(
         detectors,
         [handed_over(detector, split.train.X) for detector, split in pairs],
         [handed_over(detector, normal[split]) for detector, split in pairs],
     )
+    return [
+        show_anomalies(detector, outcome, split.validation.X[split.validation.y == 1])
+        for (detector, split), outcome in zip(pairs, outcomes, strict=True)
+    ]
 
 
 def make_record(identity: Identity, split: Split, detector: Detector, outcome: Outcome) -> Record:

@@ -6,12 +6,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pyqad.protocol import Detector
+from pyqad.protocol import Detector, Outcome, attempt
+from pyqad.scaling import thin
 
 
 def handed_over(detector: Detector, X: NDArray) -> NDArray:
     """The host keeps using its rows, so a detector that may write into its input gets a copy."""
     return X if type(detector).__module__.startswith("pyqad.") else X.copy()
+
+
+def show_anomalies(detector: Detector, outcome: Outcome, anomalies: NDArray) -> Outcome:
+    """After a fit, give the validation anomalies to a detector that asks for labels."""
+    wanted = thin(anomalies, getattr(detector, "max_labels", 0))
+    if outcome.error is not None or not len(wanted):
+        return outcome
+    seconds, error = attempt(detector.learn_anomalies, wanted.copy())  # type: ignore[attr-defined]
+    return Outcome(outcome.seconds + seconds, error)
 
 
 def summary_of(detector: Detector) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from pyqad.digests import digest
 from pyqad.protocol import Detector, Factory, Space
-from pyqad.registry import find_factory, takes
+from pyqad.registry import as_factory, find_factory, takes
 from pyqad.spaces import space_of
 
 # Given to the factories that name them, and no part of a configuration.
@@ -55,7 +55,7 @@ def resolve_models(
     space_name = space if isinstance(space, str) else "default"
     models: dict[str, Model] = {}
     for label, entry in wanted.items() if isinstance(wanted, Mapping) else ((None, each) for each in wanted):
-        factory = find(entry) if isinstance(entry, str) else entry
+        factory = find(entry) if isinstance(entry, str) else as_factory(entry) if isinstance(entry, type) else entry
         name = label or getattr(factory, "__name__", None)
         if not callable(factory) or name is None:
             raise ValueError(f"{entry!r} is no model: give a name, a class, or a dict of names and callables")

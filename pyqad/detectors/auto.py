@@ -1,0 +1,186 @@
+"""The detector that needs no tuning."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from pyqad.detectors.evidence import Evidence, labelled_weights, spread_of, unlabelled_weights
+from pyqad.detectors.inputs import checked_rows, checked_training_rows, checked_validation_rows
+from pyqad.detectors.maf import MAF
+from pyqad.detectors.neighbour_density import MAX_ROWS, NeighbourDensity
+from pyqad.detectors.neural import COUNT, STEPS
+from pyqad.detectors.outlier import OutlierDetector, Partition
+from pyqad.detectors.state import State, nest, unnest
+from pyqad.protocol import Outcome, Space, Stacking, attempt, fit_each
+from pyqad.scaling import thin
+
+NOISE_LEVELS = (0.1, 0.3)
+TYPICAL_ROWS = 500
+CHUNK_CELLS = 500_000
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class AutoDetector(OutlierDetector):
+    """A neighbour density, two flows and broad reference densities, in one score. See docs/models.md.
+
+    It scores the rows of its own table as fairly as new ones. Its score is not a normalised density, and its
+    model file holds up to 10,000 of the training rows. `OutlierDetector` lists the other hyperparameters.
+
+    Parameters
+    ----------
+    max_iter : training steps of the flows.
+    max_labels : how many of its validation anomalies a study, or GenerativeAD.jl, gives to `learn_anomalies`.
+    device : where the flows run.
+
+    >>> X = np.random.default_rng(0).normal(size=(500, 3))
+    >>> AutoDetector(random_state=0).fit(X).predict([[0, 0, 0], [9, 9, 9]])
+    array([ 1, -1])
+    """
+
+    max_iter: int = 1000
+    max_labels: int = 0
+    device: str = "auto"
+
+    search_space: ClassVar[Space] = {"max_labels": [0, MAX_ROWS]}
+    _plain_state: ClassVar[tuple[str, ...]] = (
+        *OutlierDetector._plain_state,
+        *("weights_", "labelled_weights_", "frontier_", "n_iter_", "n_params_"),
+    )
+    _parameter_constraints: ClassVar[dict[str, Any]] = OutlierDetector._parameter_constraints | {
+        "max_iter": [COUNT],
+        "max_labels": [STEPS],
+        "device": [str, torch.device],
+    }
+
+    def fit(self, X: Any, y: Any = None, *, X_val: Any = None, y_val: Any = None) -> Self:
+        """Learn from `X`, which may hold some unlabelled anomalies. `y` is ignored.
+
+        The rows of `X_val` are normal, but for those that `y_val` marks with 1: they go to `learn_anomalies`.
+        """
+        marked = np.zeros(0, bool) if y_val is None else _marked_rows(X_val, y_val)
+        if marked.any():
+            table = X_val if hasattr(X_val, "iloc") else np.asarray(X_val)
+            anomalies, X_val = table[marked], None if marked.all() else table[~marked]
+        self.fit_stack([self], [X], [X_val])[0].check()
+        return self.learn_anomalies(anomalies) if marked.any() else self
+
+    def learn_anomalies(self, X: Any) -> Self:
+        """Reweigh the evidence towards these known anomalies, in place of any given before. Nothing is retrained.
+
+        Rows far beyond all normal ones still score as anomalies, however unlike the known ones they are.
+        """
+        self._require_fit()
+        if not hasattr(self, "rows_"):
+            raise ValueError("a model file holds no validation rows to weigh labels against; fit again first")
+        self.anomalies_ = thin(checked_rows(self, X), MAX_ROWS).copy()
+        self.evidence_: Evidence = self.evidence_.with_anomalies(self.anomalies_)
+        normal = self.evidence_.terms(self.rows_.held_out[: self.rows_.stopping])
+        self.labelled_weights_ = labelled_weights(normal, self.evidence_.terms(self.anomalies_), self.weights_)
+        unlabelled, labelled = normal[:, : len(self.weights_)] @ self.weights_, normal @ self.labelled_weights_
+        self.frontier_ = np.array([unlabelled.max() + spread_of(unlabelled), labelled.max()])
+        if hasattr(self, "calibration_"):
+            del self.calibration_
+        self._calibrate(self.rows_)
+        return self
+
+    @staticmethod
+    def fit_stack(detectors: Sequence["AutoDetector"], Xs: Sequence[Any], X_vals: Sequence[Any]) -> list[Outcome]:
+        outcomes = [attempt(each._start, X, X_val) for each, X, X_val in zip(detectors, Xs, X_vals, strict=True)]
+        started = [each for each, outcome in zip(detectors, outcomes, strict=True) if outcome.error is None]
+        jobs = [(flow, each.rows_.train, each.rows_.held_out[:1]) for each in started for flow in each.flows_]
+        trained = iter(fit_each(*zip(*jobs, strict=True)) if jobs else [])
+        for index, detector in enumerate(detectors):
+            if outcomes[index].error is None:
+                flows = [next(trained) for _ in detector.flows_]
+                seconds, error = attempt(detector._finish, flows)
+                outcomes[index] = Outcome(seconds + sum(each.seconds for each in (outcomes[index], *flows)), error)
+        return outcomes
+
+    def stacking(self, rows: int, features: int) -> Stacking:
+        self._validate_params()
+        flow = self._flows(0)[0].stacking(rows, features)
+        return Stacking(flow.key, max(1, flow.members // len(NOISE_LEVELS)), len(NOISE_LEVELS) * flow.cost)
+
+    def _flows(self, seed: int) -> list[MAF]:
+        shared: dict[str, Any] = {"lr": 3e-3, "patience": None, "check_interval": 100, "max_iter": self.max_iter}
+        return [
+            MAF(noise=noise, ordering="random", random_state=seed + index, device=self.device, **shared)
+            for index, noise in enumerate(NOISE_LEVELS)
+        ]
+
+    def _start(self, X: Any, X_val: Any) -> None:
+        self._forget_fit()
+        self._validate_params()
+        X = checked_training_rows(self, X, minimum=3 if X_val is None else 2)
+        X_val = None if X_val is None else checked_validation_rows(self, X_val)
+        state = self.random_state
+        rng = np.random.default_rng(state.randint(2**31) if isinstance(state, np.random.RandomState) else state)
+        self.rows_ = Partition.draw(X, X_val, self.validation_fraction, rng)
+        self.flows_ = self._flows(int(rng.integers(2**31)))
+
+    def _finish(self, flows: Sequence[Outcome]) -> None:
+        for outcome in flows:
+            outcome.check()
+        rows = self.rows_
+        typical = np.concatenate([thin(rows.train, TYPICAL_ROWS), rows.held_out[: rows.stopping]])
+        self.evidence_ = Evidence.fit(self.flows_, rows.train, typical)
+        self.weights_: NDArray = unlabelled_weights(self.evidence_.terms(typical))
+        self.n_iter_ = self.max_iter
+        self.n_params_ = sum(flow.n_params_ for flow in self.flows_) + self.evidence_.normal.rows.size
+        self._calibrate(rows)
+        self.rows_ = rows._replace(train=np.empty((len(rows.train), 0)))  # from here on, only their count matters
+        self._mark_fitted()
+
+    def _fit_twins(self, twins: Sequence[Self], Xs: Sequence[NDArray]) -> None:
+        super()._fit_twins(twins, Xs)
+        if hasattr(self, "anomalies_"):
+            for twin in twins:
+                twin.learn_anomalies(self.anomalies_)
+
+    def _score_rows(self, X: NDArray) -> NDArray:
+        parts = np.array_split(X, min(len(X), 1 + len(X) * max(X.shape[1], 32) // CHUNK_CELLS))
+        return -np.concatenate([self._weigh(self.evidence_.terms(part)) for part in parts])
+
+    def _weigh(self, terms: NDArray) -> NDArray:
+        unlabelled = terms[:, : len(self.weights_)] @ self.weights_
+        if not hasattr(self, "labelled_weights_"):
+            return unlabelled
+        labelled, (edge, top) = terms @ self.labelled_weights_, self.frontier_
+        return np.where(unlabelled > edge, np.maximum(labelled, top + unlabelled - edge), labelled)
+
+    def _get_own_state(self) -> State:
+        evidence, state = self.evidence_, super()._get_own_state()
+        for index, flow in enumerate(self.flows_):
+            state |= nest(f"flow{index}", flow.get_model_state())
+        for name, density in (("normal", evidence.normal), ("anomalous", evidence.anomalous)):
+            if density is not None:
+                state |= nest(name, {field.name: getattr(density, field.name) for field in fields(density)})
+        return state | nest("evidence", {name: getattr(evidence, name) for name in ("flow_scale", "metric", "rims")})
+
+    def _set_own_state(self, state: State) -> None:
+        super()._set_own_state(state)
+        self.flows_ = self._flows(0)
+        for index, flow in enumerate(self.flows_):
+            flow.set_model_state(unnest(f"flow{index}", state), self.n_features_in_)
+        anomalous = unnest("anomalous", state)
+        self.evidence_ = Evidence(
+            flows=self.flows_,
+            scaler=self.flows_[0].scorer_.scaler,
+            normal=NeighbourDensity(**unnest("normal", state)),
+            anomalous=NeighbourDensity(**anomalous) if anomalous else None,
+            **unnest("evidence", state),
+        )
+
+
+def _marked_rows(X_val: Any, y_val: Any) -> NDArray:
+    labels = np.asarray(y_val)
+    if X_val is None or labels.shape != (len(X_val),):
+        rows = "no X_val" if X_val is None else f"{len(X_val)} rows"
+        raise ValueError(f"y_val needs one label per row of X_val: got shape {labels.shape} for {rows}")
+    if (other := ~np.isin(labels, (0, 1))).any():
+        raise ValueError(f"y_val must be 1 for anomalies and 0 for normal rows; got {labels[other].tolist()[0]!r}")
+    return labels == 1

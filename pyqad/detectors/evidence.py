@@ -1,0 +1,102 @@
+"""What `AutoDetector` weighs about a row, and how labelled anomalies change the weights."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import minimize
+from scipy.special import expit
+
+from pyqad.detectors.maf import MAF
+from pyqad.detectors.neighbour_density import NeighbourDensity, neighbour_metric
+from pyqad.detectors.reference import whitening
+from pyqad.scaling import SAMPLE_ROWS, Scaler, thin
+
+RIM_POWERS = (-0.5, 0.0, 1.0)
+# Of the nearest rows, a wide ring of them, their own sparsity, and the three rims. A row is odd if it is far from
+# its neighbours, the more so where they lie close together, and if it is far out along the data's wide directions.
+DISTANCE_WEIGHTS = np.array([0.7, 0.3, -0.5, 0.3, 0.0, 0.0])
+FLOW_WEIGHT = 0.7  # relative to the distances, by the spread of each on normal rows
+MIN_ANOMALIES_FOR_A_DENSITY = 5
+PRIOR_STRENGTH = 1.5  # in labelled anomalies
+FARTHEST = 1e30
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Maps rows to terms, each a negative log-density on a scale where far rows grow as their log-distance."""
+
+    flows: Sequence[MAF]
+    flow_scale: NDArray  # the middle and the spread of the flows' score
+    scaler: Scaler
+    metric: NDArray
+    rims: NDArray  # (rims, features, features)
+    normal: NeighbourDensity
+    anomalous: NeighbourDensity | None = None
+
+    @classmethod
+    def fit(cls, flows: Sequence[MAF], train: NDArray, typical: NDArray) -> Self:
+        scaler = flows[0].scorer_.scaler
+        scaled = scaler.standardise(scaler.tame(thin(train, SAMPLE_ROWS))).clip(-FARTHEST, FARTHEST)
+        metric = neighbour_metric(scaled)
+        rims = np.stack([whitening(scaled, power) for power in RIM_POWERS])
+        scores = _flow_scores(flows, typical)
+        flow_scale = np.array([np.median(scores), 2 * spread_of(scores)])
+        return cls(flows, flow_scale, scaler, metric, rims, NeighbourDensity.fit(scaled @ metric))
+
+    def with_anomalies(self, X: NDArray) -> Self:
+        if len(X) < MIN_ANOMALIES_FOR_A_DENSITY:
+            return replace(self, anomalous=None)
+        return replace(self, anomalous=NeighbourDensity.fit(self._scaled(X) @ self.metric))
+
+    def terms(self, X: NDArray) -> NDArray:
+        """The distances, the flows and, once there are labels, the closeness to the labelled anomalies."""
+        scaled = self._scaled(X)
+        placed = scaled @ self.metric
+        rims = [np.log1p(10 * np.square(scaled @ rim).mean(1)) / 2 for rim in self.rims]
+        middle, spread = self.flow_scale
+        flows = np.arcsinh((_flow_scores(self.flows, X) - middle) / spread)
+        closeness = [] if self.anomalous is None else [-self.anomalous.terms(placed)[:, :2]]
+        return np.column_stack([self.normal.terms(placed), *rims, flows, *closeness])
+
+    def _scaled(self, X: NDArray) -> NDArray:
+        return self.scaler.standardise(X).clip(-FARTHEST, FARTHEST)
+
+
+def spread_of(values: NDArray) -> float:
+    low, high = np.quantile(values, [0.25, 0.75])
+    return max(float(high - low), 0.01)
+
+
+def unlabelled_weights(typical_terms: NDArray) -> NDArray:
+    return np.append(DISTANCE_WEIGHTS, FLOW_WEIGHT * spread_of(typical_terms[:, :-1] @ DISTANCE_WEIGHTS))
+
+
+def labelled_weights(normal: NDArray, anomalous: NDArray, unlabelled: NDArray) -> NDArray:
+    """Logistic regression on the terms, with balanced classes and a prior at the unlabelled weights."""
+    terms = np.concatenate([normal, anomalous])
+    scale = np.maximum(terms.std(0), 1e-3)
+    terms = (terms - normal.mean(0)) / scale
+    usual = np.pad(unlabelled, (0, len(scale) - len(unlabelled))) * scale
+    usual /= max((terms[: len(normal)] @ usual).std(), 1e-3)
+    design = np.column_stack([np.ones(len(terms)), terms @ usual, terms])
+    prior = np.pad([0.0, 1.0], (0, len(scale)))
+    strength = np.pad(np.full(len(scale) + 1, PRIOR_STRENGTH), (1, 0))
+    counts = [len(normal), len(anomalous)]
+    signs, shares = np.repeat([-1, 1], counts), np.repeat([len(anomalous) / len(normal), 1.0], counts)
+
+    def objective(weights: NDArray) -> tuple[float, NDArray]:
+        margins, pull = signs * (design @ weights), strength * (weights - prior)
+        loss = shares @ np.logaddexp(0, -margins) + pull @ (weights - prior) / 2
+        return loss, pull - design.T @ (shares * signs * expit(-margins))
+
+    # Being near a known anomaly never makes a row more normal.
+    bounds = [(None if index < 2 + len(unlabelled) else 0, None) for index in range(len(prior))]
+    weights = minimize(objective, prior, jac=True, method="L-BFGS-B", bounds=bounds).x
+    return (weights[2:] + weights[1] * usual) / scale
+
+
+def _flow_scores(flows: Sequence[MAF], X: NDArray) -> NDArray:
+    return -np.mean([flow.scorer_.score(X) for flow in flows], 0)

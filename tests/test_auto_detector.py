@@ -1,0 +1,106 @@
+"""AutoDetector, with and without labels."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from models import banana
+from sklearn.metrics import roc_auc_score
+from sklearn.utils.estimator_checks import check_estimator
+from test_detectors import AWKWARD_TABLES, auc
+
+import pyqad
+from pyqad.detectors.neighbour_density import NeighbourDensity
+
+
+def quick(**settings):
+    return pyqad.AutoDetector(**{"max_iter": 30, "random_state": 0} | settings)
+
+
+def blob(rows, centre=0.0, spread=1.0, seed=0):
+    return centre + spread * np.random.default_rng(seed).normal(size=(rows, 4))
+
+
+def test_scikit_learns_estimator_checks():
+    check_estimator(quick(max_iter=2), on_skip=None)
+
+
+@pytest.mark.parametrize("label", AWKWARD_TABLES)
+def test_awkward_tables_and_far_rows_give_finite_scores(label):
+    X = AWKWARD_TABLES[label]
+    far = np.array([[1e30], [-1e308]]) * np.ones(X.shape[1])
+    detector = quick(max_iter=5).fit(X)
+    for _ in range(2):
+        scores = detector.score_samples(np.vstack([X, far]))
+        assert np.isfinite(scores).all()
+        assert scores[-1] < scores[:-2].min()
+        detector.learn_anomalies(np.tile(X[:2], (3, 1)))
+
+
+def test_a_training_rows_distances_are_those_of_leaving_it_out():
+    X = blob(60)
+    inside = NeighbourDensity.fit(X).neighbours(X[:1])[0]
+    np.testing.assert_allclose(inside[0], np.sort(np.square(X[1:] - X[0]).sum(1))[:32])
+    np.testing.assert_allclose(inside, NeighbourDensity.fit(X[1:]).neighbours(X[:1])[0])
+
+
+def test_it_ranks_the_outliers_of_its_own_table():
+    X = banana(1000)
+    X[:20, 1] = 0.1 * (0.6 * ((X[:20, 0] - 100) / 3) ** 2 + np.resize([5, -5], 20))
+    assert roc_auc_score(np.arange(1000) < 20, quick(max_iter=200).fit(X).anomaly_score(X)) > 0.97
+
+
+def test_scores_do_not_depend_on_units_or_on_the_other_rows():
+    X, new = blob(300), blob(50, seed=1)
+    scores = quick().fit(X).score_samples(new)
+    units = np.array([1e6, 1, 1e-6, 7])
+    np.testing.assert_allclose(quick().fit(X * units + 3).score_samples(new * units + 3), scores, atol=1e-2)
+    np.testing.assert_allclose(quick().fit(X).score_samples(new[:3]), scores[:3], atol=1e-5)
+
+
+def test_labels_reveal_anomalies_in_the_middle_and_hide_none_far_out():
+    X, normal = blob(600), blob(300, seed=1)
+    known, hidden = blob(10, 0.3, 0.1, seed=2), blob(100, 0.3, 0.1, seed=3)
+    assert auc(quick().fit(X), normal, hidden) < 0.5
+    detector = quick().fit(X, X_val=known, y_val=np.ones(10))
+    assert auc(detector, normal, hidden) > 0.95
+    assert (detector.predict(blob(50, -15, seed=4)) == -1).all()
+    assert (detector.predict(normal) == -1).mean() < 0.12
+    assert (detector.p_values(normal) <= 0.05).mean() < 0.1
+
+
+def test_labels_may_come_with_the_fit_or_after_it():
+    frame = pd.DataFrame(np.vstack([blob(300), blob(8, 2, seed=1)]), columns=list("abcd"))
+    labels = np.arange(108) >= 100
+    together = quick().fit(frame[:200], X_val=frame[200:], y_val=labels)
+    after = quick().fit(frame[:200], X_val=frame[200:300]).learn_anomalies(frame[:9]).learn_anomalies(frame[300:])
+    np.testing.assert_array_equal(together.score_samples(frame), after.score_samples(frame))
+
+
+@pytest.mark.parametrize(
+    ("X_val", "y_val", "cause"),
+    [(None, [1], "no X_val"), (blob(3), [0, 1], "one label per row"), (blob(2), [1, -1], "got -1")],
+)
+def test_bad_labels_are_named(X_val, y_val, cause):
+    with pytest.raises(ValueError, match=cause):
+        quick().fit(blob(20), X_val=X_val, y_val=y_val)
+
+
+@pytest.mark.parametrize("labelled", [0, 2, 9])
+def test_a_saved_model_scores_the_same(tmp_path, labelled):
+    detector, new = quick(max_iter=5).fit(blob(100)), blob(40, spread=2, seed=1)
+    if labelled:
+        detector.learn_anomalies(blob(labelled, 2))
+    detector.save(tmp_path / "model.h5")
+    loaded = pyqad.load(tmp_path / "model.h5")
+    for method in ("score_samples", "predict", "p_values", "explain"):
+        np.testing.assert_array_equal(getattr(loaded, method)(new), getattr(detector, method)(new))
+    with pytest.raises(ValueError, match="fit again"):
+        loaded.learn_anomalies(new)
+
+
+def test_a_study_gives_labels_only_on_request(tmp_path):
+    dataset = pyqad.Dataset("middle", blob(400), blob(60, 0.3, 0.1, seed=1))
+    space = {"AutoDetector": {"max_labels": [0, 10], "max_iter": [10]}}
+    runs = pyqad.study(tmp_path, datasets=dataset, models="auto", space=space, seeds=1, workers=1, progress=False)
+    without, with_labels = runs.sort_values("parameters")["tst_auc"]
+    assert without < 0.5 < 0.95 < with_labels
