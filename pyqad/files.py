@@ -4,7 +4,7 @@ import io
 import os
 import secrets
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import h5py
@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 CHUNK_BYTES = 1 << 20
+ASIDE_SUFFIX = ".partial"
 
 
 class DamagedFileError(OSError):
@@ -40,15 +41,23 @@ def write_atomically(path: Path, content: bytes) -> None:
     """Write aside and rename into place, so that a crash or a full disk leaves what was there."""
     if not path.parent.is_dir():
         raise FileNotFoundError(f"cannot write {path}: the folder {path.parent} does not exist")
-    aside = path.with_name(f".{path.name}.{secrets.token_hex(6)}.partial")
+    aside = path.with_name(f".{path.name}.{secrets.token_hex(6)}{ASIDE_SUFFIX}")
     try:
         with aside.open("wb") as stream:
             stream.write(content)
             stream.flush()
             os.fsync(stream.fileno())
         aside.replace(path)
+    except OSError as error:  # a failed write names no file, or the one aside
+        raise OSError(error.errno, error.strerror, str(path)) from error
     finally:
         aside.unlink(missing_ok=True)
+    with suppress(OSError):  # to outlast a power cut; some systems cannot sync a folder
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
 
 
 @contextmanager

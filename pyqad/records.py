@@ -1,7 +1,8 @@
 """The record of one run. Every host yields the same one."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, fields
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,12 +33,15 @@ class Identity:
     data: str  # digests of the data set and of its split
     split: str
 
-    @property
+    @cached_property
     def run_id(self) -> str:
-        return digest(vars(self) | {"config": dict(self.config)})
+        return digest(self._values())
+
+    def _values(self) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in fields(self)} | {"config": dict(self.config)}
 
     def row(self) -> dict[str, Any]:
-        row = asdict(self)
+        row = self._values()
         del row["definition"]
         return row | {
             "run_id": self.run_id,
@@ -62,6 +66,7 @@ class Record:
 OUTCOME_DEFAULTS = {
     "status": "ok",
     "error": "",
+    "retries": 0,
     "stop_reason": "",
     "npars": 0,
     "niter": 0,
@@ -75,6 +80,11 @@ COLUMNS = (
     *OUTCOME_DEFAULTS,
     *("contamination", "host", "scaling", "config", "phash", "data", "split", "run_id"),
 )
+
+
+def precedence(row: Mapping[str, Any]) -> tuple[Any, Any, Any]:
+    """Of several records of one run, the greatest counts: a success, else the latest retry. Also for whole columns."""
+    return row["status"] == "ok", row["retries"], np.nan_to_num(row["fit_t"])
 
 
 def failed_record(identity: Identity, reason: str, **columns: Any) -> Record:

@@ -6,12 +6,14 @@ from typing import Any
 from pyqad.bridge.options import add_library_arguments, add_scaling_argument
 from pyqad.cli.ranks import print_ranks
 from pyqad.studies import defaults
+from pyqad.studies.limits import SAMPLINGS
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--out", required=True, metavar="DIR", help="the results folder")
-    add("--datasets", metavar="a,b|all", help="default: all in --data, or the bundled offline sets")
+    add("--datasets", metavar="a,b|all", help="names or table files (default: all in --data, or the bundled sets)")
+    add("--label", metavar="COLUMN", help="the column of the table files that marks anomalies")
     add(
         "--data",
         metavar="DIR",
@@ -35,9 +37,11 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="share of anomalies in the training rows",
     )
     add("--space", choices=["default", "published"], default="default", help="search spaces")
-    add("--time-limit", type=float, metavar="SECONDS", help="of training per run; a slower run fails")
+    add("--sampling", choices=SAMPLINGS, default="random", help="of configurations (default: %(default)s)")
+    add("--time-limit", type=float, metavar="SECONDS", help="per run; a slower run fails")
     add("--retry-failed", action="store_true", help="do failed runs again")
     add("--workers", type=int, metavar="N", help="processes (default: one per core)")
+    add("--scheduler", metavar="ADDRESS", help="run on the Dask cluster with this scheduler")
     add("--device", default="auto", metavar="D", help="auto, cpu, cuda or cuda:N")
     add("--no-progress", dest="progress", action="store_false", help="show no progress bar")
     add("--host", choices=defaults.HOSTS, default=defaults.BUILTIN, help="who makes the splits (default: %(default)s)")

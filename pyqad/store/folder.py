@@ -1,5 +1,6 @@
 """A folder of pieces that many processes may read, add to and merge at once, with no locks."""
 
+import time
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -8,22 +9,29 @@ from os import PathLike
 from pathlib import Path
 from typing import TypeVar
 
+import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from pyqad.files import DamagedFileError
-from pyqad.records import COLUMNS, Record
+from pyqad.files import ASIDE_SUFFIX, DamagedFileError
+from pyqad.records import COLUMNS, Record, precedence
 from pyqad.store.pieces import PATTERN, read_records, read_table, write_piece
+from pyqad.store.tables import Columns, concatenated, decoded
 
 T = TypeVar("T")
+ALWAYS_MERGED_BYTES = 1 << 20
 MERGE_BELOW_BYTES = 32 << 20
+ABANDONED_SECONDS = 24 * 3600  # far beyond any write, and any disagreement of clocks
 PIECES_BETWEEN_MERGES = 200
 ORDER = ["dataset", "modelname", "interval", "parameters", "seed", "run_id"]
 
 
-def read_results(folder: str | PathLike[str]) -> pd.DataFrame:
-    """One row per run, failed ones included. docs/results.md lists the columns."""
-    return _joined(_read_all(Path(folder), read_table))
+def read_results(folder: str | PathLike[str], *, verify: bool = False) -> pd.DataFrame:
+    """One row per run, failed ones included. docs/results.md lists the columns.
+
+    With `verify`, the raw scores are read too, and runs whose file has any damage are left out.
+    """
+    return _joined(_read_all(Path(folder), partial(read_table, verify=verify)))
 
 
 def read_arrays(folder: str | PathLike[str], run_ids: Iterable[str]) -> dict[str, dict[str, NDArray]]:
@@ -67,17 +75,40 @@ class Store:
     def merge(self) -> None:
         """Join small files, which are slow to read. A file goes only once its runs are safe in another."""
         self._unmerged = 0
-        sources: dict[Path, list[Record]] = {}
-        size = 0
-        for path in sorted(self.folder.glob(PATTERN)):
-            with suppress(FileNotFoundError, DamagedFileError):  # merged by another, or for readers to name
-                if (own_size := path.stat().st_size) < MERGE_BELOW_BYTES:
+        try:
+            self._remove_abandoned()
+            sources: dict[Path, list[Record]] = {}
+            size = 0
+            for own_size, path in self._worth_merging():
+                with suppress(FileNotFoundError, DamagedFileError):  # merged by another, or for readers to name
                     sources[path] = read_records(path)
                     size += own_size
-            if size >= 3 * MERGE_BELOW_BYTES:
-                self._replace(sources)
-                sources, size = {}, 0
-        self._replace(sources)
+                if size >= 3 * MERGE_BELOW_BYTES:
+                    self._replace(sources)
+                    sources, size = {}, 0
+            self._replace(sources)
+        except OSError as error:
+            warnings.warn(f"the result files were not merged, and no run is lost: {error}", stacklevel=2)
+
+    def _worth_merging(self) -> list[tuple[int, Path]]:
+        """A file waits until smaller ones add up to half its size, so that a run is rewritten only a few times."""
+        files = []
+        for path in self.folder.glob(PATTERN):
+            with suppress(FileNotFoundError):
+                files.append((path.stat().st_size, path))
+        chosen, total = [], 0
+        for size, path in sorted(files):
+            if size < min(max(ALWAYS_MERGED_BYTES, 2 * total), MERGE_BELOW_BYTES):
+                chosen.append((size, path))
+            total += size
+        return chosen
+
+    def _remove_abandoned(self) -> None:
+        """What a killed writer left half written."""
+        for path in self.folder.glob(f".*.h5.*{ASIDE_SUFFIX}"):
+            with suppress(FileNotFoundError):
+                if time.time() - path.stat().st_mtime > ABANDONED_SECONDS:
+                    path.unlink()
 
     def _replace(self, sources: dict[Path, list[Record]]) -> None:
         if len(sources) > 1:
@@ -108,15 +139,19 @@ def _read_all(folder: Path, read: Callable[[Path], T], *, set_aside: bool = Fals
 
 
 def _distinct(records: Iterable[Record]) -> list[Record]:
-    """One record per run: a success, if a retry gave one."""
-    ordered = sorted(records, key=lambda record: record.row["status"] == "ok")
-    return list({record.row["run_id"]: record for record in ordered}.values())
+    chosen: dict[str, Record] = {}
+    for record in records:
+        other = chosen.setdefault(record.row["run_id"], record)
+        if other is not record and precedence(record.row) >= precedence(other.row):
+            chosen[record.row["run_id"]] = record
+    return list(chosen.values())
 
 
-def _joined(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
+def _joined(tables: Sequence[Columns]) -> pd.DataFrame:
     if not tables:
         return pd.DataFrame(columns=list(COLUMNS))
-    runs = pd.concat(tables, ignore_index=True)
-    runs = runs.sort_values("status", key=lambda status: status != "ok", kind="stable").drop_duplicates("run_id")
-    columns = [*COLUMNS, *sorted(set(runs) - set(COLUMNS))]
-    return runs.sort_values(ORDER, ignore_index=True)[columns]
+    columns = concatenated(tables)
+    runs = pd.DataFrame({name: decoded(each) if each.dtype.kind == "S" else each for name, each in columns.items()})
+    if not runs["run_id"].is_unique:
+        runs = runs.iloc[np.lexsort(precedence(runs)[::-1])].drop_duplicates("run_id", keep="last")
+    return runs.sort_values(ORDER, ignore_index=True)[[*COLUMNS, *sorted(set(runs) - set(COLUMNS))]]

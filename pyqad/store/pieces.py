@@ -1,16 +1,16 @@
-"""One file of the store. It is written once and never changed."""
+"""One file of runs. It is written once and never changed."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 import h5py
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from pyqad.digests import digest
 from pyqad.files import checked_hdf5, hdf5_image, write_atomically, write_vector
 from pyqad.records import Record
+from pyqad.store.tables import Columns, decoded, encoded, read_columns, write_columns
 
 FORMAT = "pyqad-results"
 VERSION = 1
@@ -18,14 +18,13 @@ PATTERN = "runs-*.h5"
 
 
 def write_piece(folder: Path, records: Sequence[Record]) -> Path:
+    rows = [record.row for record in records]
     # Named by content, so that writers that race with the same runs agree on one file.
-    path = folder / PATTERN.replace("*", digest(sorted((r.row["run_id"], r.row["status"]) for r in records)))
-    table = pd.DataFrame([record.row for record in records])
-    columns = {name: _encoded(table[name]) for name in table}
+    path = folder / PATTERN.replace("*", digest(sorted((r["run_id"], r["status"], r["retries"]) for r in rows)))
+    names = dict.fromkeys(name for row in rows for name in row)
 
     def fill(file: h5py.File) -> None:
-        types = [(name, column.dtype) for name, column in columns.items()]
-        write_vector(file, "runs", np.rec.fromarrays(list(columns.values()), types))
+        write_columns(file, "runs", {name: encoded([row.get(name) for row in rows]) for name in names})
         arrays = file.create_group("arrays")
         for name in sorted({name for record in records for name in record.arrays}):
             vectors = [record.arrays[name] for record in records if name in record.arrays]
@@ -36,7 +35,7 @@ def write_piece(folder: Path, records: Sequence[Record]) -> Path:
     return path
 
 
-def read_table(path: Path, *, verify: bool = False) -> pd.DataFrame:
+def read_table(path: Path, *, verify: bool = False) -> Columns:
     """The file's runs. With `verify`, the checksums of its arrays are tested too."""
     with checked_hdf5(path, FORMAT, VERSION) as file:
         if verify:
@@ -47,32 +46,22 @@ def read_table(path: Path, *, verify: bool = False) -> pd.DataFrame:
 def read_records(path: Path, run_ids: frozenset[str] | None = None) -> list[Record]:
     with checked_hdf5(path, FORMAT, VERSION) as file:
         table = _table(file)
-        if run_ids is not None:
-            table = table[table["run_id"].isin(run_ids)]
-        if table.empty:
+        wanted = [i for i, run_id in enumerate(decoded(table["run_id"])) if run_ids is None or run_id in run_ids]
+        if not wanted:
             return []
-        return list(map(Record, table.to_dict("records"), _read_vectors(file, table.index)))
+        rows = zip(*(decoded(column[wanted]) for column in table.values()), strict=True)
+        return list(map(Record, (dict(zip(table, row, strict=True)) for row in rows), _read_vectors(file, wanted)))
 
 
-def _encoded(column: pd.Series) -> NDArray:
-    if pd.api.types.is_numeric_dtype(column):
-        return column.to_numpy()
-    return np.array([str(text).encode(errors="replace") for text in column.fillna("")], dtype="S")
-
-
-def _table(file: h5py.File) -> pd.DataFrame:
-    runs = file["runs"][()]
-    return pd.DataFrame({name: _decoded(runs[name]) for name in runs.dtype.names})
-
-
-def _decoded(column: NDArray) -> NDArray | list[str]:
-    return [text.decode() for text in column.tolist()] if column.dtype.kind == "S" else column
+def _table(file: h5py.File) -> Columns:
+    table = read_columns(file, "runs")
+    return {"retries": np.zeros(len(table["run_id"]), int)} | table  # optional in a file
 
 
 def _read_vectors(file: h5py.File, rows: Sequence[int]) -> list[dict[str, NDArray]]:
     vectors: list[dict[str, NDArray]] = [{} for _ in rows]
     for name in file["arrays"]:
-        offsets, values = (file["arrays"][name][part][()] for part in ("offsets", "values"))
+        offsets, values = (file[f"arrays/{name}/{part}"][()] for part in ("offsets", "values"))
         for row, arrays in zip(rows, vectors, strict=True):
             if offsets[row] < offsets[row + 1]:
                 arrays[name] = values[offsets[row] : offsets[row + 1]].copy()

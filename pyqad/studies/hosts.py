@@ -1,17 +1,17 @@
 """Hosts: where a study's data and splits come from, and who runs its tasks."""
 
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from os import PathLike
 from typing import Any, Protocol
 
 from pyqad.data.datasets import Dataset, load_datasets
-from pyqad.data.splits import Split, split_dataset
+from pyqad.data.splits import Split
 from pyqad.protocol import Factory
 from pyqad.records import Record
 from pyqad.registry import find_factory
 from pyqad.studies.defaults import BUILTIN, GENERATIVEAD, NATIVE_PREFIX
+from pyqad.studies.deferred import defer_split
 from pyqad.studies.tasks import Source, Task
-from pyqad.studies.workers import run_tasks
 
 
 class Host(Protocol):
@@ -30,11 +30,28 @@ class Host(Protocol):
     def run(self, tasks: Sequence[Task], devices: Sequence[str]) -> Generator[list[Record], None, None]: ...
 
 
+class Workers(Protocol):
+    """This machine's, or a cluster's."""
+
+    def start_early(self, count: int | None, models: Sequence[str]) -> None: ...
+
+    def run(
+        self, tasks: Sequence[Task], devices: Sequence[str], datasets: Mapping[str, Dataset]
+    ) -> Generator[list[Record], None, None]: ...
+
+    def close(self) -> None: ...
+
+
 class BuiltinHost:
     name = BUILTIN
     scaling = "train"
-    datasets = staticmethod(load_datasets)
-    run = staticmethod(run_tasks)
+
+    def __init__(self, workers: Workers) -> None:
+        self._workers = workers
+        self._split: dict[str, Dataset] = {}
+
+    def datasets(self, wanted: Iterable[str | Dataset] | None, data: str | PathLike[str] | None) -> list[Dataset]:
+        return load_datasets(wanted, data)
 
     def find_factory(self, name: str) -> Factory:
         if name.lower().startswith(NATIVE_PREFIX):
@@ -42,4 +59,8 @@ class BuiltinHost:
         return find_factory(name)
 
     def splits(self, dataset: Dataset, seeds: Sequence[int], contamination: float) -> list[Split]:
-        return [split_dataset(dataset, seed, contamination).standardised() for seed in seeds]
+        self._split[dataset.digest] = dataset
+        return [defer_split(dataset, seed, contamination) for seed in seeds]
+
+    def run(self, tasks: Sequence[Task], devices: Sequence[str]) -> Generator[list[Record], None, None]:
+        return self._workers.run(tasks, devices, self._split)

@@ -1,0 +1,56 @@
+"""The runs that a study set out to do, recorded beside its results."""
+
+import warnings
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import h5py
+import numpy as np
+import pandas as pd
+
+from pyqad.files import DamagedFileError, checked_hdf5, hdf5_image, write_atomically
+from pyqad.store.tables import decoded, encoded, read_columns, write_columns
+
+FORMAT = "pyqad-plan"
+VERSION = 1
+PATTERN = "plan-*.h5"
+
+
+class PlannedRun(NamedTuple):
+    dataset: str
+    modelname: str
+    interval: str
+    run_id: str  # a stand-in that no run has, while a search has yet to choose the configuration
+
+
+def write_plan(folder: Path, name: str, runs: Sequence[PlannedRun], request: str = "") -> None:
+    """`request` is a digest by which `requested_runs` finds these runs again."""
+
+    def fill(file: h5py.File) -> None:
+        file.attrs["request"] = np.bytes_(request)
+        columns = map(encoded, zip(*runs, strict=True))
+        write_columns(file, "runs", dict(zip(PlannedRun._fields, columns, strict=True)))
+
+    write_atomically(folder / PATTERN.replace("*", name), hdf5_image(FORMAT, VERSION, fill))
+
+
+def read_plans(folder: Path) -> dict[str, pd.DataFrame]:
+    """Each plan's runs, by the name of its file."""
+    plans = {}
+    for path in sorted(folder.glob(PATTERN)):
+        try:
+            with checked_hdf5(path, FORMAT, VERSION) as file:
+                plans[path.name] = pd.DataFrame({k: decoded(v) for k, v in read_columns(file, "runs").items()})
+        except DamagedFileError as error:
+            warnings.warn(f"{error}. Its study writes it again.", stacklevel=2)
+    return plans
+
+
+def requested_runs(folder: Path, request: str) -> set[str] | None:
+    for path in folder.glob(PATTERN) if request else ():
+        with suppress(DamagedFileError), checked_hdf5(path, FORMAT, VERSION) as file:
+            if file.attrs["request"] == request.encode():
+                return set(decoded(read_columns(file, "runs")["run_id"]))
+    return None

@@ -1,0 +1,139 @@
+"""Running tasks on a Dask cluster. Only the study's own process touches the results folder."""
+
+import asyncio
+import secrets
+import threading
+from collections import Counter, defaultdict
+from collections.abc import Generator, Mapping, Sequence
+from itertools import count
+from typing import Any, cast
+
+from distributed import (
+    Client,
+    Future,
+    KilledWorker,
+    Reschedule,
+    SchedulerPlugin,
+    WorkerPlugin,
+    as_completed,
+    get_worker,
+)
+
+from pyqad import __version__
+from pyqad.data.datasets import Dataset
+from pyqad.errors import describe
+from pyqad.records import Record
+from pyqad.studies.process import ATTEMPTS, Dismissed, Parcel, Result, Worker
+from pyqad.studies.tasks import Task
+from pyqad.studies.workers import records_of
+
+
+class DaskWorkers:
+    """Connects when there is work to do, so a finished study needs no cluster."""
+
+    def __init__(self, scheduler: str | Client) -> None:
+        if not isinstance(scheduler, str | Client):
+            raise ValueError(f"scheduler must be an address or a distributed.Client; got {scheduler!r}")
+        self._scheduler = scheduler
+        self._client: Client | None = None
+        self._name = f"pyqad-{secrets.token_hex(8)}"
+        self._numbers = count()
+
+    def start_early(self, count: int | None, models: Sequence[str]) -> None:
+        """The cluster's workers are not ours to start."""
+
+    def run(
+        self, tasks: Sequence[Task], devices: Sequence[str], datasets: Mapping[str, Dataset]
+    ) -> Generator[list[Record], None, None]:
+        client = self._client or self._connect(datasets)
+        running: dict[Future, Task] = {}
+        losses: Counter[int] = Counter()
+        finished = as_completed(loop=client.loop, with_results=True, raise_errors=False)
+
+        def submit(task: Task) -> None:
+            number = next(self._numbers)
+            arguments = self._name, Parcel.of(task), task.runs[0].identity.data, devices[0]
+            future = client.submit(_work, *arguments, key=(self._name, number), priority=-number)
+            running[future] = task
+            finished.add(future)
+
+        try:
+            for task in tasks:
+                submit(task)
+            for batch in finished.batches():
+                done = [(running.pop(future), result) for future, result in batch if isinstance(result, list | str)]
+                yield [record for task, result in done for record in records_of(task, result)]
+                for future, result in batch:
+                    if task_left := running.pop(future, None):
+                        losses[id(task_left)] += 1
+                        _raise_unless_lost(result, losses[id(task_left)])
+                        submit(task_left)
+                    future.release()
+        finally:
+            for future in running:
+                future.release()
+
+    def close(self) -> None:
+        client, self._client = self._client, None
+        if client is not None and client is not self._scheduler:
+            client.close()
+        elif client is not None and client.status == "running":
+            client.run_on_scheduler(_withdraw, self._name)
+
+    def _connect(self, datasets: Mapping[str, Dataset]) -> Client:
+        given = self._scheduler
+        self._client = client = Client(given, set_as_default=False) if isinstance(given, str) else given
+        client.register_plugin(Withdrawal(self._name, client.id))
+        client.register_plugin(Supplies(datasets), self._name)
+        return client
+
+
+class Supplies(WorkerPlugin):
+    """A study's data sets. Dask sends a plugin once to each worker, those that join later included.
+
+    Each thread of the Dask worker drives a process, as on one machine: the same numbers, the same limits.
+    """
+
+    def __init__(self, datasets: Mapping[str, Dataset]) -> None:
+        self.datasets, self.version = datasets, __version__
+
+    def setup(self, worker: Any) -> None:
+        self.workers: dict[int, Worker] = defaultdict(Worker)
+
+    def teardown(self, worker: Any) -> None:
+        for each in list(self.workers.values()):
+            each.close()
+
+
+class Withdrawal(SchedulerPlugin):
+    """Frees the cluster of a study whose client has gone, however it went."""
+
+    def __init__(self, name: str, client: str) -> None:
+        self.name, self.client = name, client
+
+    def remove_client(self, scheduler: Any, client: str) -> None:
+        if client == self.client:
+            self._pending = asyncio.ensure_future(_withdraw(self.name, scheduler))
+
+
+async def _withdraw(name: str, dask_scheduler: Any) -> None:
+    if name in dask_scheduler.worker_plugins:
+        await dask_scheduler.unregister_worker_plugin(None, name)
+    dask_scheduler.remove_plugin(name)
+
+
+def _work(name: str, parcel: Parcel, data: str, device: str) -> Result:
+    supplies = cast(Supplies, get_worker().plugins[name])
+    if supplies.version != __version__:
+        raise ValueError(f"a Dask worker has pyqad {__version__}, and the study {supplies.version}")
+    try:
+        return supplies.workers[threading.get_ident()].run(parcel, supplies.datasets[data], device, ATTEMPTS)
+    except Dismissed:  # this Dask worker is shutting down, as at the end of a batch job
+        raise Reschedule from None
+
+
+def _raise_unless_lost(result: Any, times: int) -> None:
+    """A task runs in a process of its own, so the death of Dask's workers is never its fault."""
+    error = result[1] if isinstance(result, tuple) else result
+    if not isinstance(error, KilledWorker) or times >= ATTEMPTS:
+        raise ConnectionError(f"the Dask cluster failed, and finished work is kept. {describe(error)}") from error
