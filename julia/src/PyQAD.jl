@@ -13,6 +13,7 @@ standard library, so that it fits into GenerativeAD.jl's pinned environment.
 module PyQAD
 
 import Logging
+using CRC32c: crc32c
 
 const PROJECT_FILE = joinpath(dirname(@__DIR__), "Project.toml")
 include_dependency(PROJECT_FILE)

@@ -1,6 +1,6 @@
 # The transport to a Python child process.
 
-"Python could not be started, or it died."
+"Python could not be started, it died, or its answer was garbled."
 struct BridgeError <: Exception
     message::String
 end

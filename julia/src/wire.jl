@@ -65,13 +65,20 @@ function decode(io)
 end
 
 function send(io, message)
-    buffer = IOBuffer()
-    write(buffer, Int64(0))
-    encode(buffer, message)
-    size = position(buffer) - 8
-    write(seekstart(buffer), Int64(size))
-    write(io, take!(buffer))
+    content, frame = IOBuffer(), IOBuffer()
+    encode(content, message)
+    for block in (collect(reinterpret(UInt8, Int64[position(content)])), take!(content))
+        write(frame, block, crc32c(block))
+    end
+    write(io, take!(frame))  # at once: each write to a process waits for Julia's event loop
     flush(io)
 end
 
-receive(io) = decode(IOBuffer(read!(io, Vector{UInt8}(undef, read(io, Int64)))))
+receive(io) = decode(read_block(io, read(read_block(io, sizeof(Int64)), Int64)))
+
+function read_block(io, count)
+    block = read!(io, Vector{UInt8}(undef, count))
+    read(io, UInt32) == crc32c(block) ||
+        throw(BridgeError("a message from Python is garbled: something else has written into the pipe"))
+    IOBuffer(block)
+end

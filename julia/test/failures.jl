@@ -30,6 +30,11 @@ if PyQAD.status().transport == :pipe
         @test PyQAD.status().pid != pid
     end
 
+    @testset "a garbled answer is an error, and the next call starts a new Python" begin
+        @test complains(() -> fit!(unruly(:garble), X), BridgeError, "garbled")
+        @test PyQAD.status().objects == 0
+    end
+
     @testset "a missing or unsuitable Python says what to do" begin
         PyQAD.stop()
         launcher = joinpath(mktempdir(), "python")

@@ -1,5 +1,5 @@
 # Needs a Python with pyqad: see PYQAD_PYTHON. tests/bridge/ adds what takes a second process or GenerativeAD.jl.
-using PyQAD, Serialization, Test
+using PyQAD, Random, Serialization, Test
 using PyQAD: BridgeError, Model, PythonError, fit!, predict
 
 ENV["PYTHONPATH"] = join(filter(!isempty, [@__DIR__, get(ENV, "PYTHONPATH", "")]), ":")
@@ -22,6 +22,7 @@ function complains(action, kind, texts...)
 end
 
 @testset "PyQAD" begin
+    include("wire.jl")
     include("models.jl")
     include("failures.jl")
 end

@@ -66,6 +66,11 @@ class Unruly(Distance):
         os.write(1, b"chatter from C\n")
         assert sys.stdin.read() == ""
 
+    def garble(self):
+        from pyqad.bridge import wire
+
+        wire._checksum = lambda _: b"oops"
+
     def crash(self):
         if os.fork() == 0:  # a process that outlives the crash must not keep Julia waiting
             time.sleep(600)

@@ -102,6 +102,8 @@ def _record(document: Document, identity: Identity, **columns: Any) -> Record:
     parts = {}
     for part in PARTS:
         scores, labels = (np.asarray(document[f"{part}_{kind}"], np.float64).ravel() for kind in ("scores", "labels"))
+        if not np.isin(labels, (0, 1)).all():
+            raise ValueError(f"{part}_labels holds values other than 0 and 1")
         if len(scores) != len(labels):  # how upstream's scripts record that scoring failed
             reason = f"{part}_scores has {len(scores)} value(s) for {len(labels)} rows"
             return failed_record(identity, reason, **columns)

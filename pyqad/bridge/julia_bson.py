@@ -7,6 +7,7 @@ import numpy as np
 
 INTEGERS = [f"{kind}{bits}" for kind in ("Int", "UInt") for bits in (8, 16, 32, 64)]
 NUMBER_TYPES = {name: np.dtype(name.lower()) for name in ("Bool", "Float16", "Float32", "Float64", *INTEGERS)}
+OPAQUE_TAGS = ("datatype", "unionall", "jl_bottom_type", "jl_anonymous", "svec", "ref")
 MAX_DEPTH = 50
 
 
@@ -22,7 +23,7 @@ class Document:
 
     def __init__(self, content: bytes) -> None:
         self._entries = bson.decode(content)
-        self._shared = self._entries.pop("_backrefs", [])
+        self._shared = dict(enumerate(self._entries.pop("_backrefs", []), 1))
         self._converted: dict[int, Any] = {}
 
     def keys(self) -> list[str]:
@@ -82,8 +83,10 @@ class Document:
         return fields[0] if name in ("Adjoint", "Transpose") else Struct(name, fields)
 
     def _target(self, node: dict[str, Any]) -> Any:
-        return self._shared[node["ref"] - 1] if node.get("tag") == "backref" else node
+        return self._shared[node["ref"]] if node.get("tag") == "backref" else node
 
     def _type_name(self, node: dict[str, Any]) -> str:
         node = self._target(node)
+        if node["tag"] not in OPAQUE_TAGS:
+            raise ValueError(f"it holds the unknown tag {node['tag']!r}")
         return node["name"][-1] if node["tag"] == "datatype" else node["tag"]

@@ -1,9 +1,12 @@
 """The values that cross the bridge, and their bytes. julia/src/wire.jl is the other end.
 
-A child first writes the line `GREETING`. After that, a message is its length and one value. A value is a tag,
-then: nothing for `n`one, `t`rue and `f`alse; the number for `i`nteger and `d`ouble; a count and the content for
-`s`tring, `l`ist, t`u`ple and `m`ap; the element type, dimensions, shape and elements for an `a`rray. Numbers
-have 8 bytes. Julia reverses a shape, so that its features × rows and our rows × features are the same bytes.
+A child first writes the line `GREETING`. After that, a message is two blocks, each followed by the 4 bytes of its
+CRC-32C: the length of the second, and one value. So a garbled length is caught before anyone waits for that much.
+
+A value is a tag, then: nothing for `n`one, `t`rue and `f`alse; the number for `i`nteger and `d`ouble; a count and
+the content for `s`tring, `l`ist, t`u`ple and `m`ap; the element type, dimensions, shape and elements for an
+`a`rray. Numbers have 8 bytes. Julia reverses a shape, so that its features × rows and our rows × features are the
+same bytes.
 """
 
 import math
@@ -12,13 +15,14 @@ import struct
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, BinaryIO
 
+import google_crc32c
 import numpy as np
 
 from pyqad import __version__
 
 GREETING = f"pyqad-bridge {__version__}\n".encode()
 ELEMENT_TYPES = tuple(map(np.dtype, ("float64", "float32", "int64", "uint8")))
-INTEGER, DOUBLE = struct.Struct("q"), struct.Struct("d")
+INTEGER, DOUBLE, CHECKSUM = map(struct.Struct, "qdI")
 CONSTANTS = {b"n": None, b"t": True, b"f": False}
 CONTAINER_TAGS: dict[type, bytes] = {dict: b"m", list: b"l", tuple: b"u"}
 
@@ -52,8 +56,9 @@ def plain(value: Any) -> Any:
 
 def send(stream: BinaryIO, message: Message) -> None:
     """Write a message that is already `plain`."""
-    pieces = list(_encoded(message))
-    stream.writelines([INTEGER.pack(sum(map(len, pieces))), *pieces])
+    content = b"".join(_encoded(message))
+    for block in (INTEGER.pack(len(content)), content):
+        stream.writelines([block, _checksum(block)])
     stream.flush()
 
 
@@ -65,7 +70,13 @@ def receive(read: Callable[[int], bytes]) -> Message:
             raise EOFError
         return data
 
-    rest = memoryview(exactly(INTEGER.unpack(exactly(INTEGER.size))[0]))
+    def block(count: int) -> bytes:
+        data = exactly(count)
+        if exactly(CHECKSUM.size) != _checksum(data):
+            raise ConnectionError("a message from Julia is garbled: something else has written into the pipe")
+        return data
+
+    rest = memoryview(block(INTEGER.unpack(block(INTEGER.size))[0]))
 
     def take(count: int) -> memoryview:
         nonlocal rest
@@ -73,6 +84,10 @@ def receive(read: Callable[[int], bytes]) -> Message:
         return taken
 
     return _decoded(take)
+
+
+def _checksum(block: bytes) -> bytes:
+    return CHECKSUM.pack(google_crc32c.value(block))
 
 
 def _encoded(value: Any) -> Iterator[bytes | memoryview]:

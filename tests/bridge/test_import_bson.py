@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import bson
 import numpy as np
@@ -85,6 +86,36 @@ def test_a_damaged_file_is_named_and_the_rest_are_imported(tmp_path, content):
     with pytest.warns(UserWarning, match=r"a\.bson"):
         counts, runs = imported(tmp_path, {"a.bson": content, "b.bson": result()})
     assert (counts, len(runs)) == (Imported(added=1, damaged=1), 1)
+
+
+def test_a_file_cut_anywhere_is_damaged(tmp_path):
+    whole = result()
+    with pytest.warns(UserWarning, match="damaged"):
+        counts, _ = imported(tmp_path, {f"{count}.bson": whole[:count] for count in range(len(whole) + 1)})
+    assert counts == Imported(added=1, damaged=len(whole))
+
+
+def test_a_garbled_byte_is_refused_or_changes_no_score_but_its_own(tmp_path):
+    """BSON has no checksum, so nothing can tell a garbled score from a true one."""
+    scores = {part: np.float32([1, 3, 2, 4]) + shift for shift, part in enumerate(("tr", "val", "tst"))}
+    whole, rng = (
+        result(**{f"{part}_scores": array(values) for part, values in scores.items()}),
+        np.random.default_rng(0),
+    )
+    files = {f"{index}.bson": bytearray(whole) for index in range(len(whole))}
+    for index, content in enumerate(files.values()):
+        content[index] ^= int(rng.integers(1, 256))
+    with pytest.warns(UserWarning, match="damaged"):
+        counts, runs = imported(tmp_path, files)
+    assert counts.added + counts.known + counts.damaged == len(files)
+    accepted = runs.query("status == 'ok'").set_index("run_id")["source"]
+    assert len(accepted) > 40
+    for run_id, arrays in pyqad.read_arrays(tmp_path / "out", accepted.index).items():
+        content = files[Path(accepted[run_id]).name]
+        for part, values in scores.items():
+            in_place = np.frombuffer(content, np.float32, 4, offset=whole.index(values.tobytes()))
+            np.testing.assert_array_equal(arrays[f"{part}_scores"], in_place)
+            assert arrays[f"{part}_labels"].tolist() == [0, 0, 1, 1]
 
 
 @pytest.mark.parametrize("scores", [float("nan"), array([1, np.nan, 3, 4])], ids=["one NaN for all", "a NaN"])

@@ -71,6 +71,14 @@ def test_a_death_is_an_error_and_the_next_call_starts_again(child):
     assert evaluate(child, "getpid()") != first
 
 
+def test_a_garbled_message_is_an_error_in_both_directions(child, monkeypatch):
+    with pytest.raises(ConnectionError, match="garbled"):
+        evaluate(child, 'pipe = fdio(parse(Int, ARGS[end])); write(pipe, "noise"); flush(pipe)')
+    monkeypatch.setattr(wire, "_checksum", lambda _: b"oops")
+    with pytest.raises(JuliaError, match="garbled"):
+        evaluate(child, "1")
+
+
 def test_ctrl_c_stops_julia(child, tmp_path):
     marker = tmp_path / "busy"
     julia = psutil.Process(evaluate(child, "getpid()"))

@@ -1,6 +1,5 @@
 """Julia drives Python over the pipe."""
 
-import re
 import signal
 import subprocess
 import tomllib
@@ -11,7 +10,7 @@ import pytest
 from julias import PACKAGE, environment, find_julias, have_ended, julia_command, require, run, wait_until
 
 import pyqad
-from pyqad.registry import MODELS, find_factory
+from pyqad.registry import MODELS, find_factory, takes
 
 
 @pytest.fixture(params=find_julias() or [None])
@@ -27,10 +26,31 @@ def test_both_halves_have_one_version():
     assert tomllib.loads((PACKAGE / "Project.toml").read_text())["version"] == pyqad.__version__
 
 
-def test_every_detector_has_a_julia_type():
-    listed = re.search(r"const DETECTORS = \((.*?)\)", (PACKAGE / "src/models.jl").read_text(), re.DOTALL)[1]
-    missing = {find_factory(name).__name__ for name in MODELS} - set(re.findall(r":(\w+)", listed))
-    assert not missing, "add them to DETECTORS in julia/src/models.jl"
+EVERY_MODEL = """
+using PyQAD
+cd(ARGS[1])
+X = reshape(reinterpret(Float64, read("rows")), 3, :)
+for (name, model) in Dict({models})
+    PyQAD.save("$name.h5", PyQAD.fit!(model, X).model)
+    write(name, PyQAD.predict(PyQAD.load("$name.h5"), X))
+end
+"""
+
+
+def test_every_registered_model_has_a_julia_type_that_runs(tmp_path):
+    """A new model must join DETECTORS in julia/src/models.jl."""
+    X = np.random.default_rng(0).normal(size=(40, 3))
+    X.tofile(tmp_path / "rows")
+    models, expected = [], {}
+    for factory in map(find_factory, MODELS):
+        keywords = {key: value for key, value in {"max_iter": 2, "random_state": 1}.items() if takes(factory, key)}
+        name, written = factory.__name__, ", ".join(f"{key}={value}" for key, value in keywords.items())
+        models.append(f'"{name}" => PyQAD.{name}(; {written})')
+        expected[name] = factory(**keywords).fit(X).anomaly_score(X)
+    julia = require(next(iter(find_julias()), None))
+    run(julia_command(julia, "--compile=min", "-e", EVERY_MODEL.format(models=", ".join(models)), tmp_path))
+    for name, scores in expected.items():
+        np.testing.assert_allclose(np.fromfile(tmp_path / name), scores, rtol=1e-5, err_msg=name)
 
 
 FITS = """
