@@ -65,7 +65,7 @@ def affine(device, members):
             fit = partial(fit_stack, kind, problem, hdim=hdim, nlayers=nlayers, batchsize=batchsize, device=device)
             alone, (detector,) = fit(1, steps)
             # A CPU trains wide members one after another, so two take as long each as fifteen.
-            stacked, _ = fit(2 if hdim > 128 and device == "cpu" else members, steps)
+            stacked, _ = fit(members if hdim <= 128 else 2 if device == "cpu" else 15, steps)
             weights = sum(parameter.numel() for parameter in detector.scorer_.model.parameters())
             row(
                 f"{kind.__name__} ({features}, {hdim}, {nlayers}, {batchsize})",
@@ -101,7 +101,15 @@ def ffjord(device, members):
             alone, (detector,) = fit(1)
             if (reached := problem.quality(detector))[0] >= goal[0]:
                 break
-        row(f"{features}, {nhidden + 1}", theirs, ratio(theirs, alone), ratio(theirs, fit(members)[0]), steps, reached, goal)
+        row(
+            f"{features}, {nhidden + 1}",
+            theirs,
+            ratio(theirs, alone),
+            ratio(theirs, fit(members)[0]),
+            steps,
+            reached,
+            goal,
+        )
 
 
 def scoring(device, members):
@@ -114,7 +122,9 @@ def scoring(device, members):
         builds = [partial(AdjointFFJORD, 64, 1)] if kind is pyqad.FFJORD else affine_builds
         peers = [Peer(build, small.train, lr=detector.lr, batchsize=128, device=device).train(100) for build in builds]
         for rows, repeats in ((many, 1), (1, 30)):
-            ours, *theirs = (timed(partial(m.score_samples, problem.train[:rows]), repeats)[0] for m in [detector, *peers])
+            ours, *theirs = (
+                timed(partial(m.score_samples, problem.train[:rows]), repeats)[0] for m in [detector, *peers]
+            )
             row(kind.__name__, f"{rows:,}", 1e3 * ours, 1e3 * min(theirs), ratio(min(theirs), ours))
 
 
@@ -149,7 +159,8 @@ def wide_ffjord(device, members):
 
 
 SECTIONS = {
-    each.__name__: each for each in (affine, variants, ffjord, wide_ffjord, scoring, sptn, svdd, studies.study, studies.scale)
+    each.__name__: each
+    for each in (affine, variants, ffjord, wide_ffjord, scoring, sptn, svdd, studies.study, studies.scale)
 }
 
 

@@ -23,8 +23,8 @@ class Stack:
             return torch.cat(list(tensors)).to(shape.device, shape.dtype)
 
         self.weights = joined([_flatten([state[name] for name in self._shapes]) for state in states])
-        masks = joined([_flat_mask(model) for model in models])
-        self._mask = None if masks.all() else masks
+        masks = [_flat_mask(model) for model in models]
+        self._mask = None if all(mask.all() for mask in masks) else joined(masks)
         self._buffers = {n: joined([state[n] for state in states]) for n in states[0] if n not in self._shapes}
         self._best = [tensor.clone() for tensor in self._state()]
         self._moments = [torch.zeros_like(self.weights) for _ in range(2)]
