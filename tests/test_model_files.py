@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -14,6 +15,7 @@ from pyqad.files import DamagedFileError
 from pyqad.registry import MODELS, find_factory, takes
 
 ROWS = pd.DataFrame(np.random.default_rng(0).gamma(2, size=(80, 3)), columns=["a", "höhe", "c/d"])
+FIXTURES = Path(__file__).parent / "fixtures"
 
 
 class Mean:
@@ -96,3 +98,68 @@ def test_damage_gives_an_error_or_the_same_model(maf, position, flip):
     except DamagedFileError:
         return
     np.testing.assert_array_equal(loaded.decision_function(ROWS), maf.decision_function(ROWS))
+
+
+@pytest.fixture(scope="module")
+def table_model():
+    return files.to_bytes(pyqad.TableDetector("knn").fit(ROWS.assign(kind=["x", "y"] * 40)))
+
+
+def rewritten(path, data, change):
+    """A well-formed file whose header was changed by hand."""
+    path.write_bytes(data)
+    with h5py.File(path, "r+") as file:
+        header = json.loads(file.pop("header")[()].tobytes())
+        change(header)
+        file["header"] = np.frombuffer(json.dumps(header).encode(), np.uint8)
+    return path
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda header: header.update(model="planted:Detector"),
+        lambda header: header["parameters"].update(detector="planted:Detector"),
+        lambda header: header["parameters"]["detector"].update(model="planted:Detector"),
+    ],
+)
+def test_code_that_a_file_names_is_never_imported(table_model, change, tmp_path, monkeypatch):
+    (tmp_path / "planted.py").write_text("raise SystemExit('imported')")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises((ValueError, DamagedFileError), match=r"factory=|damaged"):
+        pyqad.load(rewritten(tmp_path / "model.h5", table_model, change))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda header: header.pop("model"),
+        lambda header: header["shapes"].pop("tail"),
+        lambda header: header["shapes"].update(tail=[7]),
+        lambda header: header.update(shapes=3),
+        lambda header: header["parameters"].update(colour="red"),
+    ],
+)
+def test_parts_that_make_no_model_are_an_error(table_model, change, tmp_path):
+    with pytest.raises(DamagedFileError, match=r"model\.h5 is damaged"):
+        pyqad.load(rewritten(tmp_path / "model.h5", table_model, change))
+
+
+def test_a_model_is_read_from_its_own_file_alone(table_model, tmp_path):
+    for name in ("model.h5", "other.h5"):
+        (tmp_path / name).write_bytes(table_model)
+    with h5py.File(tmp_path / "model.h5", "r+") as file:
+        del file["state/tail"]
+        file["state/tail"] = h5py.ExternalLink("other.h5", "state/tail")
+    with pytest.raises(DamagedFileError):
+        pyqad.load(tmp_path / "model.h5")
+
+
+@pytest.mark.parametrize("name", ["table", "maf", "sptn"])
+@pytest.mark.parametrize("version", range(1, files.VERSION + 1))
+def test_stored_models_of_every_format_still_give_their_results(version, name):
+    folder = FIXTURES / f"model-v{version}"
+    model, expected = pyqad.load(folder / f"{name}.h5"), pd.read_csv(folder / f"{name}.csv")
+    rows = pd.read_csv(folder / "rows.csv")[model.feature_names_in_]
+    np.testing.assert_allclose(model.anomaly_score(rows), expected["anomaly_score"], rtol=1e-4, atol=1e-4)
+    np.testing.assert_allclose(model.p_values(rows), expected["p_value"])

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from pyqad.scaling import Scaler
 
 QUANTILES = (0.02, 0.15, 0.35, 0.5, 0.65, 0.85, 0.98)
+CULPRITS = 3
 RIDGE = 1e-3
 CHUNK_CELLS = 4_000_000
 
@@ -33,19 +34,25 @@ class Explainer:
         return cls(np.quantile(X, QUANTILES, axis=0, method="nearest"), scaler.centre, scaler.scale, regressions)
 
     def explain(self, score: Callable[[NDArray], NDArray], X: NDArray) -> NDArray:
-        gains = np.empty(X.shape)
-        tries = len(self.quantiles) + 1
-        step = max(1, CHUNK_CELLS // (tries * X.shape[1]))
-        for start in range(0, len(X), step):
-            rows = X[start : start + step].astype(np.float64)
-            with np.errstate(over="ignore"):
-                scaled = ((rows - self.mean) / self.scale).clip(-1e6, 1e6)
-            predicted = self.mean + self.scale * (scaled @ self.regressions)
-            own, variants = score(rows), np.tile(rows, (tries, 1, 1))
-            for column in range(X.shape[1]):
-                variants[:-1, :, column] = self.quantiles[:, column, None]
-                variants[-1, :, column] = predicted[:, column]
-                best = score(variants.reshape(-1, X.shape[1])).reshape(tries, -1).max(0)
-                gains[start : start + step, column] = np.maximum(best - own, 0)
-                variants[:, :, column] = rows[:, column]
-        return gains
+        step = max(1, CHUNK_CELLS // (len(self.quantiles) * X.shape[1]))
+        chunks = np.split(X.astype(np.float64), range(step, len(X), step))
+        return np.concatenate([self._gains(score, rows) for rows in chunks])
+
+    def _gains(self, score: Callable[[NDArray], NDArray], rows: NDArray) -> NDArray:
+        """Every cell tries its prediction and the median. Only the row's likeliest culprits try the other quantiles."""
+        every, middle = np.arange(len(rows)), len(self.quantiles) // 2
+
+        def best_with(columns: NDArray | int, values: NDArray) -> NDArray:
+            variants = np.tile(rows, (len(values), 1, 1))
+            variants[:, every, columns] = values
+            return score(variants.reshape(-1, rows.shape[1])).reshape(len(values), -1).max(0)
+
+        with np.errstate(over="ignore"):
+            scaled = ((rows - self.mean) / self.scale).clip(-1e6, 1e6)
+        predicted = self.mean + self.scale * (scaled @ self.regressions)
+        guesses = np.stack(np.broadcast_arrays(predicted, self.quantiles[middle]))
+        best = np.column_stack([best_with(column, guesses[..., column]) for column in range(rows.shape[1])])
+        others = np.delete(self.quantiles, middle, 0)
+        for columns in np.argsort(-best, axis=1, kind="stable")[:, :CULPRITS].T:
+            best[every, columns] = np.maximum(best[every, columns], best_with(columns, others[:, columns]))
+        return np.maximum(best - score(rows)[:, None], 0)

@@ -1,6 +1,5 @@
 """Everything that is learnt from one set of rows: codes, fills and the detector. Calibration rows touch none of it."""
 
-import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Self
@@ -41,15 +40,11 @@ class Pipeline:
         encoded = [encoder.encode(X)[0] for encoder, X in zip(encoders, Xs, strict=True)]
         fillers = [Filler.fit(X) for X in encoded]
         tables = [filler.fill(X) for filler, X in zip(fillers, encoded, strict=True)]
-        if len(anomalies) and "y_val" in inspect.signature(detectors[0].fit).parameters:
-            for detector, encoder, filler, X in zip(detectors, encoders, fillers, tables, strict=True):
-                held = min(len(X) // 5, SMALL_TABLE_ROWS)
-                X_val = np.concatenate([X[:held], filler.fill(encoder.encode(anomalies)[0])])
-                detector.fit(X[held:], X_val=X_val, y_val=(np.arange(len(X_val)) >= held).astype(int))
-        else:
-            for _, error in fit_each(detectors, tables, [None] * len(tables)):
-                if error is not None:
-                    raise error
+        for outcome in fit_each(detectors, tables, [None] * len(tables)):
+            outcome.check()
+        for detector, encoder, filler in zip(detectors, encoders, fillers, strict=True):
+            if len(anomalies) and hasattr(detector, "learn_anomalies"):
+                detector.learn_anomalies(filler.fill(encoder.encode(anomalies)[0]))
         return [
             cls(encoder, filler, Explainer.fit(thin(X, SMALL_TABLE_ROWS)), detector, _tail(detector, X))
             for encoder, filler, detector, X in zip(encoders, fillers, detectors, tables, strict=True)
