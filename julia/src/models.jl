@@ -44,7 +44,8 @@ end
     fit!(models, datas; parameters...)
 
 Train on `data`: GenerativeAD.jl's `(X, y)` splits, or one matrix. Matrices are features × rows. The detector
-sees the training rows and the normal validation rows, and no labels. `parameters` replace the model's own.
+sees the training rows and the normal validation rows. It gets validation anomalies only if it asks for them, as
+`AutoDetector(; max_labels=100)` does. `parameters` replace the model's own.
 
 Given vectors, models of one shape train as one stack. If one fails, the others are fitted all the same.
 """
@@ -54,8 +55,8 @@ function fit!(models::AbstractVector{<:Model}, datas::AbstractVector; parameters
     length(models) == length(datas) ||
         throw(DimensionMismatch("there are $(length(models)) models, but data for $(length(datas))"))
     jobs = map(models, datas) do model, data
-        X, X_val = training_rows(data)
-        (model=model_name(model), parameters=merge(model.parameters, plain_parameters(parameters)), X=X, X_val=X_val)
+        keywords = merge(model.parameters, plain_parameters(parameters))
+        (; model=model_name(model), parameters=keywords, training_rows(data)...)
     end
     for model in models  # a failed refit must not leave the old model answering
         model.handle, model.state = nothing, UInt8[]
@@ -71,13 +72,15 @@ function fit!(models::AbstractVector{<:Model}, datas::AbstractVector; parameters
     infos
 end
 
-training_rows(X) = checked_matrix(X), nothing
+training_rows(X) = (X=checked_matrix(X), X_val=nothing, anomalies=nothing)
 
 function training_rows(data::Tuple)
     length(data) >= 2 && all(part -> part isa Tuple && length(part) == 2, data) ||
         throw(ArgumentError("data must be the (X, y) pairs of training and validation rows, or one matrix"))
-    X_val, y_val = data[2]
-    checked_matrix(data[1][1]), checked_matrix(X_val)[:, vec(y_val) .== 0]
+    rows, labels = checked_matrix(data[2][1]), vec(data[2][2])
+    length(labels) == size(rows, 2) && all(in((0, 1)), labels) ||
+        throw(ArgumentError("each validation column needs one label: 0 if it is normal, 1 if it is an anomaly"))
+    (X=checked_matrix(data[1][1]), X_val=rows[:, labels .== 0], anomalies=rows[:, labels .== 1])
 end
 
 checked_matrix(X::AbstractMatrix{<:AbstractFloat}) = X

@@ -6,7 +6,7 @@
     end
 end
 
-@testset "a detector sees its parameters, normal validation rows and no more" begin
+@testset "a detector sees its parameters, normal validation rows, and their anomalies only if it asks" begin
     train = Float32.(X)
     data = ((train, zeros(20)), ([1.0 2 3; 4 5 6; 7 8 9], Float32[0, 1, 0]), (X, ones(20)))
     model = Model("user_models:Witness"; idim=3, lr=1f-4, sharing=:dense, f=identity, pair=(1, 0.5), sizes=[1, 2], n=1)
@@ -18,6 +18,8 @@ end
     @test seen[:itemsize] == [4]
     @test seen[:X_val] == [1, 4, 7, 3, 6, 9]
     @test train == Float32.(X)
+    @test !haskey(seen, :anomalies)
+    @test fit!(model, data; max_labels=5).history[:anomalies] == [2, 5, 8]
 end
 
 @testset "a model outlives its Python if its class has a state" begin

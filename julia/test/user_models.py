@@ -38,12 +38,16 @@ class Witness:
 
     def __init__(self, **parameters):
         self.parameters = parameters
+        self.max_labels = parameters.get("max_labels", 0)
 
     def fit(self, X, y=None, *, X_val=None):
         seen = repr(sorted(self.parameters.items())).encode()
         self.history_ = {"parameters": list(seen), "shape": X.shape, "itemsize": [X.itemsize], "X_val": X_val}
         X[:] = 0
         return self
+
+    def learn_anomalies(self, X):
+        self.history_["anomalies"] = X
 
     def anomaly_score(self, X):
         return X[:, 0]

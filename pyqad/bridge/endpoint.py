@@ -19,7 +19,7 @@ from pyqad.detectors import files
 from pyqad.files import write_atomically
 from pyqad.protocol import Detector, checked_scores, fit_each
 from pyqad.registry import find_factory, takes
-from pyqad.studies.handling import handed_over, history_of, summary_of
+from pyqad.studies.handling import handed_over, history_of, show_anomalies, summary_of
 
 # Upstream's scripts give these to every model, so a detector that has no use for them is not given them.
 UPSTREAM_KEYWORDS = ("idim", "max_train_time", "patience", "check_interval")
@@ -52,10 +52,10 @@ def fit(jobs: Sequence[Message]) -> list[Message]:
         [None if job[rows] is None else handed_over(each, job[rows]) for each, job in zip(detectors, jobs, strict=True)]
         for rows in ("X", "X_val")
     )
-    fits = [
-        _described(detector) if outcome.error is None else _failure(outcome.error)
-        for detector, outcome in zip(detectors, fit_each(detectors, Xs, X_vals), strict=True)
-    ]
+    fits = []
+    for detector, job, outcome in zip(detectors, jobs, fit_each(detectors, Xs, X_vals), strict=True):
+        error = (outcome if job["anomalies"] is None else show_anomalies(detector, outcome, job["anomalies"])).error
+        fits.append(_described(detector) if error is None else _failure(error))
     return [
         each if "error" in each else each | {"token": _keep(detector)}
         for detector, each in zip(detectors, fits, strict=True)

@@ -45,6 +45,8 @@ class Experiment:
         (model,) = resolve_models({name: factory}, {name: space})
         if options.interval and "interval" not in model.host_keywords:
             raise ValueError(f"{name} takes no interval")
+        if options.time_limit and "max_train_time" not in model.host_keywords:
+            raise ValueError(f"{name} cannot keep a time limit: it takes no max_train_time. Limit the job instead.")
         self.interval = as_interval(options.interval or LIKELIHOOD) if "interval" in model.host_keywords else None
         self.grid = Grid(space)
         self.setting = Setting(

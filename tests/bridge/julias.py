@@ -46,7 +46,8 @@ def environment():
 
 
 def julia_command(julia, *arguments):
-    return [julia, "--startup-file=no", f"--project={PACKAGE}", *map(str, arguments)]
+    """Unoptimised: optimising would take most of these short runs."""
+    return [julia, "--startup-file=no", "-O0", f"--project={PACKAGE}", *map(str, arguments)]
 
 
 def run(command, env=None, status=0, **options):

@@ -9,7 +9,7 @@ import pytest
 from julias import PACKAGE, ROOT, find_julias, require
 
 import pyqad
-from pyqad.bridge import transports
+from pyqad.bridge import endpoint, transports
 from pyqad.bridge.filing import filed_name, path_segment
 from pyqad.bridge.grid import Grid
 from pyqad.cli import main
@@ -83,6 +83,12 @@ def test_wrappers_keep_text_as_text(checkout, tmp_path):
     (folder / names[0]).write_text("someone's own")
     assert main(command) == 1
     assert (folder / names[0]).read_text() == "someone's own"
+
+
+@pytest.mark.parametrize(("option", "message"), [("--interval=0:1", "no interval"), ("--time-limit=5", "time limit")])
+def test_the_script_refuses_options_that_the_model_would_ignore(checkout, capsys, option, message):
+    assert endpoint.open_experiment(["--model=knn", option], str(checkout)) == 2
+    assert message in capsys.readouterr().err
 
 
 def test_doctor(checkout, capsys, monkeypatch):

@@ -48,7 +48,7 @@ def test_every_registered_model_has_a_julia_type_that_runs(tmp_path):
         models.append(f'"{name}" => PyQAD.{name}(; {written})')
         expected[name] = factory(**keywords).fit(X).anomaly_score(X)
     julia = require(next(iter(find_julias()), None))
-    run(julia_command(julia, "--compile=min", "-e", EVERY_MODEL.format(models=", ".join(models)), tmp_path))
+    run(julia_command(julia, "-e", EVERY_MODEL.format(models=", ".join(models)), tmp_path))
     for name, scores in expected.items():
         np.testing.assert_allclose(np.fromfile(tmp_path / name), scores, rtol=1e-5, err_msg=name)
 
