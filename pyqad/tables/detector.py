@@ -142,7 +142,9 @@ class TableDetector(OutlierDetector):
             Xs, held_out = [normal[count:]], [normal[:count]]
         detectors = [self._new_detector(int(rng.randint(2**31))) for _ in Xs]
         pipelines = Pipeline.fit_each(detectors, Xs, anomalies, self.schema_.levels[self.schema_.order])
-        scores = [-pipeline.score(X) for pipeline, X in zip(pipelines[-len(held_out) :], held_out, strict=True)]
+        scores = [
+            -each.score(X, calibrating=True) for each, X in zip(pipelines[-len(held_out) :], held_out, strict=True)
+        ]
         self.pipeline_, self.calibration_ = pipelines[0], np.sort(np.concatenate(scores))
         self.offset_ = float(self.calibration_[quantile_rank(self.alpha, len(self.calibration_)) - 1])
 

@@ -67,9 +67,13 @@ class Pipeline:
             state |= nest(name, {field.name: getattr(part, field.name) for field in fields(part)})
         return state
 
-    def score(self, X: NDArray) -> NDArray:
+    def score(self, X: NDArray, calibrating: bool = False) -> NDArray:
+        """A row with gaps gets the benefit of the doubt, its most normal completion.
+
+        For calibration it gets its median one. Gaps at the fit would otherwise raise alarms on later, complete rows.
+        """
         encoded, surprise = self.encoder.encode(X)
-        return self._raised(self._complete(encoded), surprise.sum(1))
+        return self._raised(self._complete(encoded, COMPLETIONS // 2 * calibrating), surprise.sum(1))
 
     def explain(self, X: NDArray) -> NDArray:
         encoded, surprise = self.encoder.encode(X)
@@ -79,14 +83,15 @@ class Pipeline:
         without = self._raised(scores[:, None] - np.where(gaps, 0, gains), total[:, None] - surprise)
         return np.maximum(self._raised(scores, total)[:, None] - without, 0)
 
-    def _complete(self, X: NDArray) -> NDArray:
-        """Fill `X` in place, each row in the way that makes it most normal, and return its scores."""
+    def _complete(self, X: NDArray, rank: int = 0) -> NDArray:
+        """Fill `X` in place, each row with the completion of this rank from the most normal, and return its scores."""
         scores, whole = np.empty(len(X)), ~np.isnan(X).any(1)
         if whole.any():
             scores[whole] = checked_scores(self.detector, X[whole])
         for rows, completions in self.filler.completions(X, COMPLETIONS):
             tried = checked_scores(self.detector, completions.reshape(-1, X.shape[1])).reshape(len(rows), -1)
-            scores[rows], X[rows] = tried.min(1), completions[np.arange(len(rows)), tried.argmin(1)]
+            chosen = np.arange(len(rows)), tried.argsort(1, kind="stable")[:, rank]
+            scores[rows], X[rows] = tried[chosen], completions[chosen]
         return scores
 
     def _raised(self, scores: NDArray, surprise: NDArray) -> NDArray:

@@ -51,6 +51,8 @@ def guess_role(name: str, column: pa.ChunkedArray, missing: Collection[str]) -> 
     whole = values.matches(text, r"^-?\d+(?:\.0+)?$")
     measured = numeric.mean() >= 0.5 and not pa.types.is_dictionary(column.type)
     distinct = len(pc.unique(text))
+    if name.startswith("__index_level_") or (name == "Unnamed: 0" and whole.all()):  # as pandas saves its index
+        return IDENTIFIER
     if re.fullmatch(LABEL_NAME, loose(name)) and distinct <= (2 if loose(name) == "y" else MAX_CLASSES):
         return LIKELY_LABEL
     word = (re.findall(r"[A-Z]?[a-z]+|[A-Z]+|#", name) or [""])[-1].lower()
@@ -62,9 +64,8 @@ def guess_role(name: str, column: pa.ChunkedArray, missing: Collection[str]) -> 
     if len(series) >= 10 and word in TIME_WORDS and _is_sorted(series) and distinct > 1:
         return DATE
     if len(series) >= 10 and whole.all() and distinct >= 0.98 * len(text):
-        unnamed = re.fullmatch(r"Unnamed: \d+|__index_level_\d+__", name)
-        if unnamed or word in SERIAL_WORDS or _counts_rows(values.numbers(column, ".", "", missing)[0]):
-            return IDENTIFIER
+        serial = word in SERIAL_WORDS or _counts_rows(values.numbers(column, ".", "", missing)[0])
+        return IDENTIFIER if serial else NUMBER
     return NUMBER
 
 
