@@ -55,7 +55,9 @@ def study(device, members):
     with loky.ProcessPoolExecutor() as pool:
         theirs, aucs = timed(lambda: list(pool.map(partial(zuko_run, device=device), *jobs)))
     peer_runs = runs.assign(**dict(zip(("val_auc", "tst_auc"), np.transpose(aucs), strict=True)))
-    heading(f"A whole study on {loky.cpu_count()} cores", "runs", "s", "zuko loop s", "speed", "mean test AUC", "peer's")
+    heading(
+        f"A whole study on {loky.cpu_count()} cores", "runs", "s", "zuko loop s", "speed", "mean test AUC", "peer's"
+    )
     row(len(runs), ours, theirs, ratio(theirs, ours), *(pyqad.select(r)["tst_auc"].mean() for r in (runs, peer_runs)))
 
 
@@ -75,7 +77,9 @@ def scale(device, members):
 
 
 def _fill(folder, count):
-    texts = dict.fromkeys(["modelname", "dataset", "interval", "definition", "host", "scaling", "data", "split"], "x" * 12)
+    texts = dict.fromkeys(
+        ["modelname", "dataset", "interval", "definition", "host", "scaling", "data", "split"], "x" * 12
+    )
     config = {name: values[0] for name, values in pyqad.MAF.published_space.items()}
     identity = Identity(seed=0, config=config, contamination=0.0, **texts)
     scored = Scored(np.random.default_rng(0).normal(size=200), np.arange(200) % 2, 0.0)

@@ -1,0 +1,83 @@
+"""The studies behind docs/quality.md. Each is a list of keywords for `pyqad.study`."""
+
+import contextlib
+import io
+
+import pyqad
+from pyqad.scaling import thin
+
+SMALL_SET_ROWS = 1000
+PUBLISHED_INTERVALS = {
+    "MAF": "0:1,0.025:0.075",
+    "RealNVP": "0:1,0.05:0.1",
+    "SPTN": "0:1,0.025:0.075,0.05:0.1",
+    "FFJORD": "0:1,0.05:0.1",
+}
+# The published spaces without their largest models, which would take nearly all of the time.
+SMALLER = {
+    "MAF": {"hdim": [16, 32, 64, 128]},
+    "RealNVP": {"hdim": [16, 32, 64, 128]},
+    "SPTN": {"ncomp": [2, 4, 8], "nlayers": [1, 2]},
+    "FFJORD": {"nblocks": [1], "nhidden": [1], "size_hidden": [5]},
+}
+PUBLISHED_SAMPLES = {"small": 6, "large": 2}
+
+
+class PyODDeepSVDD:
+    """PyOD's, held to about 300 steps of 64 rows."""
+
+    search_space = {"shape": ["64-32", "128-8"], "use_ae": [False, True]}  # noqa: RUF012
+
+    def __init__(self, shape, use_ae, random_state=0):
+        self.options = {
+            "hidden_neurons": list(map(int, shape.split("-"))),
+            "use_ae": use_ae,
+            "random_state": random_state,
+        }
+
+    def fit(self, X, y=None, *, X_val=None):
+        from pyod.models.deep_svdd import DeepSVDD
+
+        X = thin(X, 6400)
+        self.model = DeepSVDD(X.shape[1], epochs=min(100, 19_200 // len(X)), batch_size=64, verbose=0, **self.options)
+        with contextlib.redirect_stdout(io.StringIO()):
+            self.model.fit(X)
+        return self
+
+    def anomaly_score(self, X):
+        return self.model.decision_function(X)
+
+
+def published(sets):
+    for size, samples in PUBLISHED_SAMPLES.items():
+        sized = [each for each in sets if (len(each.normal) < SMALL_SET_ROWS) == (size == "small")]
+        for name, intervals in PUBLISHED_INTERVALS.items():
+            space = {name: getattr(pyqad, name).published_space | SMALLER[name]}
+            wanted = [each for each in sized if name != "FFJORD" or each.normal.shape[1] < 50]
+            yield {"datasets": wanted, "models": name, "intervals": intervals, "space": space, "samples": samples}
+
+
+def full(sets):
+    for name, intervals in PUBLISHED_INTERVALS.items():
+        yield {"datasets": sets, "models": name, "intervals": intervals, "space": "published", "samples": 100}
+
+
+def default(sets):
+    yield {"datasets": sets, "models": "maf,realnvp,sptn,ffjord", "intervals": "0:1", "samples": 20}
+    yield from _auto_and_baselines(sets, 0.0)
+
+
+def contaminated(sets):
+    yield from _auto_and_baselines(with_enough_anomalies(sets, 0.05), 0.05)
+
+
+def _auto_and_baselines(sets, contamination):
+    labels = {"AutoDetector": 0, "AutoDetector, 5 labels": 5, "AutoDetector, all labels": 10_000}
+    space = {name: {"max_labels": [count]} for name, count in labels.items()} | {"KNN, k = 1": {"k": [1]}}
+    models = dict.fromkeys(labels, "auto") | {"KNN, k = 1": "knn", "PyOD DeepSVDD": PyODDeepSVDD}
+    models |= {name: name for name in ("KNN", "OCSVM", "LOF", "IForest", "ECOD")}
+    yield {"datasets": sets, "models": models, "space": space, "samples": 20, "contamination": contamination}
+
+
+def with_enough_anomalies(sets, rate):
+    return [each for each in sets if len(each.anomalous) >= 20 + 0.6 * len(each.normal) * rate / (1 - rate)]
