@@ -1,5 +1,6 @@
 import multiprocessing
 import warnings
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -9,8 +10,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import pyqad
+from pyqad.evaluation.metrics import compute_metrics
 from pyqad.records import COLUMNS, PARTS, Identity, Scored, failed_record, scored_record
 from pyqad.store.folder import Store
+from pyqad.store.pieces import VERSION
+from pyqad.store.status import read_status
 
 
 def identity(seed):
@@ -107,3 +111,17 @@ def test_a_missing_folder_is_named_and_an_empty_one_has_the_columns(tmp_path):
     with pytest.raises(FileNotFoundError, match="typo"):
         pyqad.read_results(tmp_path / "typo")
     assert tuple(pyqad.read_results(tmp_path)) == COLUMNS
+
+
+@pytest.mark.parametrize("version", range(1, VERSION + 1))
+def test_stored_studies_of_every_format_still_open_whole(version):
+    folder = Path(__file__).parent / "fixtures" / f"study-v{version}"
+    runs = pyqad.read_results(folder, verify=True)
+    text = runs.select_dtypes(exclude="number").columns
+    expected = pd.read_csv(folder / "runs.csv", converters=dict.fromkeys(text, str))
+    pd.testing.assert_frame_equal(runs[expected.columns], expected, check_dtype=False)
+    assert read_status(folder).counts.sum().to_dict() == {"done": 8, "failed": 4, "left": 0}
+    done = runs.query("status == 'ok'").set_index("run_id")
+    for run_id, arrays in pyqad.read_arrays(folder, done.index).items():
+        assert compute_metrics(arrays["tst_scores"], arrays["tst_labels"])["auc"] == done["tst_auc"][run_id]
+        assert len(arrays.get("history.training_loss", ())) == done["niter"][run_id]
