@@ -104,3 +104,14 @@ def test_a_study_gives_labels_only_on_request(tmp_path):
     runs = pyqad.study(tmp_path, datasets=dataset, models="auto", space=space, seeds=1, workers=1, progress=False)
     without, with_labels = runs.sort_values("parameters")["tst_auc"]
     assert without < 0.5 < 0.95 < with_labels
+
+
+def test_detectors_that_differ_only_in_labels_share_a_fit_and_nothing_else():
+    X, new = blob(200), blob(20, 2, seed=1)
+    plain, guided = pyqad.fit_many([quick(), quick(max_labels=10)], [X, X])
+    assert plain.flows_ is guided.flows_
+    guided.learn_anomalies(new[:10])
+    np.testing.assert_array_equal(plain.score_samples(new), quick().fit(X).score_samples(new))
+    np.testing.assert_array_equal(
+        guided.score_samples(new), quick().fit(X).learn_anomalies(new[:10]).score_samples(new)
+    )

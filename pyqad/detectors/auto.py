@@ -1,6 +1,7 @@
 """The detector that needs no tuning."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar, Self
 
@@ -90,20 +91,32 @@ class AutoDetector(OutlierDetector):
     @staticmethod
     def fit_stack(detectors: Sequence["AutoDetector"], Xs: Sequence[Any], X_vals: Sequence[Any]) -> list[Outcome]:
         outcomes = [attempt(each._start, X, X_val) for each, X, X_val in zip(detectors, Xs, X_vals, strict=True)]
-        started = [each for each, outcome in zip(detectors, outcomes, strict=True) if outcome.error is None]
-        jobs = [(flow, each.rows_.train, each.rows_.held_out[:1]) for each in started for flow in each.flows_]
-        trained = iter(fit_each(*zip(*jobs, strict=True)) if jobs else [])
-        for index, detector in enumerate(detectors):
+        twins: dict[object, list[int]] = defaultdict(list)  # they differ only in the labels that they will get
+        for index, each in enumerate(detectors):
             if outcomes[index].error is None:
-                flows = [next(trained) for _ in detector.flows_]
-                seconds, error = attempt(detector._finish, flows)
+                seeded = isinstance(each.random_state, int)
+                twins[(id(Xs[index]), id(X_vals[index]), each._training()) if seeded else index].append(index)
+        leaders = [detectors[group[0]] for group in twins.values()]
+        jobs = [(flow, each.rows_.train, each.rows_.held_out[:1]) for each in leaders for flow in each.flows_]
+        trained = iter(fit_each(*zip(*jobs, strict=True)) if jobs else [])
+        for leader, group in zip(leaders, twins.values(), strict=True):
+            flows = [next(trained) for _ in leader.flows_]
+            seconds, error = attempt(leader._finish, flows)
+            for index in group:
                 outcomes[index] = Outcome(seconds + sum(each.seconds for each in (outcomes[index], *flows)), error)
+                if error is None:
+                    vars(detectors[index]).update({name: v for name, v in vars(leader).items() if name.endswith("_")})
+                    detectors[index]._mark_fitted()
         return outcomes
 
     def stacking(self, rows: int, features: int) -> Stacking:
         self._validate_params()
         flow = self._flows(0)[0].stacking(rows, features)
-        return Stacking(flow.key, max(1, flow.members // len(NOISE_LEVELS)), len(NOISE_LEVELS) * flow.cost)
+        count = len(NOISE_LEVELS)
+        return Stacking(flow.key, max(1, flow.members // count), count * flow.cost, self._training())
+
+    def _training(self) -> Hashable:
+        return tuple(value for name, value in self.get_params(deep=False).items() if name != "max_labels")
 
     def _flows(self, seed: int) -> list[MAF]:
         shared: dict[str, Any] = {"lr": 3e-3, "patience": None, "check_interval": 100, "max_iter": self.max_iter}
@@ -133,7 +146,6 @@ class AutoDetector(OutlierDetector):
         self.n_params_ = sum(flow.n_params_ for flow in self.flows_) + self.evidence_.normal.rows.size
         self._calibrate(rows)
         self.rows_ = rows._replace(train=np.empty((len(rows.train), 0)))  # from here on, only their count matters
-        self._mark_fitted()
 
     def _fit_twins(self, twins: Sequence[Self], Xs: Sequence[NDArray]) -> None:
         super()._fit_twins(twins, Xs)
