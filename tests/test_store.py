@@ -118,7 +118,7 @@ def test_stored_studies_of_every_format_still_open_whole(version):
     folder = Path(__file__).parent / "fixtures" / f"study-v{version}"
     runs = pyqad.read_results(folder, verify=True)
     text = runs.select_dtypes(exclude="number").columns
-    expected = pd.read_csv(folder / "runs.csv", converters=dict.fromkeys(text, str))
+    expected = pd.read_csv(folder / "runs.csv", dtype=dict.fromkeys(text, str)).fillna(dict.fromkeys(text, ""))
     pd.testing.assert_frame_equal(runs[expected.columns], expected, check_dtype=False)
     assert read_status(folder).counts.sum().to_dict() == {"done": 8, "failed": 4, "left": 0}
     done = runs.query("status == 'ok'").set_index("run_id")

@@ -126,7 +126,7 @@ class OutlierDetector(OutlierMixin, StatefulDetector, ABC):
 
     def _calibrate(self, rows: Partition) -> None:
         scores = self._score_rows(rows.held_out)
-        self.offset_ = float(np.sort(scores)[quantile_rank(self.alpha, len(scores)) - 1])
+        self.offset_ = threshold(scores, self.alpha)
         if len(rows.train) + len(rows.held_out) >= SMALL_TABLE_ROWS:
             self.calibration_ = np.sort(scores[rows.stopping :])
         self.sample_ = rows.sample  # for what is computed on demand; a model file never holds it
@@ -157,6 +157,12 @@ class OutlierDetector(OutlierMixin, StatefulDetector, ABC):
 
     def _set_own_state(self, state: State) -> None:
         self.explainer_ = Explainer(**unnest("explainer", state))
+
+
+def threshold(scores: NDArray, alpha: float) -> float:
+    """Just below the ⌈alpha · n⌉-th lowest score, so that rounding cannot flag the rows that tie with it."""
+    score = float(np.sort(scores)[quantile_rank(alpha, len(scores)) - 1])
+    return score - 1e-5 * (1 + abs(score))
 
 
 def conformal_p_values(calibration: NDArray, scores: NDArray) -> NDArray:

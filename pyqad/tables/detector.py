@@ -12,9 +12,8 @@ from sklearn.base import clone
 from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import HasMethods, StrOptions
 
-from pyqad.detectors.outlier import FOLDS, SMALL_TABLE_ROWS, OutlierDetector
+from pyqad.detectors.outlier import FOLDS, SMALL_TABLE_ROWS, OutlierDetector, threshold
 from pyqad.detectors.state import State
-from pyqad.intervals import quantile_rank
 from pyqad.registry import find_factory
 from pyqad.tables import roles
 from pyqad.tables.cells import Cells, listing
@@ -146,7 +145,7 @@ class TableDetector(OutlierDetector):
             -each.score(X, calibrating=True) for each, X in zip(pipelines[-len(held_out) :], held_out, strict=True)
         ]
         self.pipeline_, self.calibration_ = pipelines[0], np.sort(np.concatenate(scores))
-        self.offset_ = float(self.calibration_[quantile_rank(self.alpha, len(self.calibration_)) - 1])
+        self.offset_ = threshold(self.calibration_, self.alpha)
 
     def unfitted_detector(self) -> Any:
         return find_factory(self.detector)() if isinstance(self.detector, str) else clone(self.detector, safe=False)
