@@ -16,11 +16,20 @@ from pyqad.models.layers import some_rows, uniform
 # Up to this many features a rotation is fully general. Beyond, it turns this many directions, so that
 # parameters and work grow with the features and not with their square and cube.
 MAX_REFLECTIONS = 32
+SEED_ROWS = 256
 
 
 def _product(matrices: Tensor, x: Tensor) -> Tensor:
     """Broadcast (m, p, k, i, j) @ (m, p, k, j, c) without the copies that `matmul` would make."""
     return torch.einsum("mpkij,mpkjc->mpkic", matrices, x)
+
+
+def _rows_far_apart(x: Tensor, count: int, rng: np.random.Generator) -> Tensor:
+    """Random rows would leave some clusters with no component, and training seldom moves one across."""
+    from sklearn.cluster import kmeans_plusplus  # slow to import
+
+    rows = some_rows(x, max(count, SEED_ROWS), rng).numpy()
+    return torch.from_numpy(kmeans_plusplus(rows, count, random_state=int(rng.integers(2**31)))[0])
 
 
 class Rotation(nn.Module):
@@ -77,7 +86,7 @@ class Levels(nn.Module):
             parents = layout.parents(depth)
             centres = uniform(rng, 0.5, parents, layout.ncomp, features)
             if depth == 0 and layout.ncomp > 1:  # each first branch starts on a row
-                centres = centres / 10 + some_rows(x, layout.ncomp, rng)
+                centres = centres / 10 + _rows_far_apart(x, layout.ncomp, rng)
             sums = layout.ncomp if layout.sharing == "dense" and depth else parents
             levels.append(Level(centres, sums, rng, last=layout.onto_normal and depth == layout.nlayers - 1))
         self.levels = nn.ModuleList(levels)
