@@ -81,7 +81,7 @@ def affine(device, members):
 def variants(device, members):
     problem = Problem.make(21)
     heading("Our own variants, MAF (21, 64, 3), stack of 5", "variant", "ms per model and step", "speed", QUALITY[0])
-    for batchsize, settings in ((128, {"act_scl": "relu"}), (1000, {"interval": (0.05, 0.1)})):
+    for batchsize, settings in ((128, {"act_scl": "relu"}), (1000, {"interval": (0.05, 0.1), "warmup": 0})):
         fit = partial(fit_stack, pyqad.MAF, problem, 5, 500, nlayers=3, batchsize=batchsize, device=device)
         (plain, plain_detectors), (varied, detectors) = fit(), fit(**settings)
         row(f"batch {batchsize}", 2 * plain, "1×", problem.quality(plain_detectors[0]))

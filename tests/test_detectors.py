@@ -159,6 +159,14 @@ def test_a_warm_up_trains_on_all_rows_first():
     assert (warmed[20:] > plain[20:]).all()
 
 
+def test_the_interval_applies_even_if_the_first_check_is_the_last_step():
+    default, cold = (
+        make("maf", interval=(0, 0.1), max_iter=30, check_interval=50, **each).fit(banana(200)).history_
+        for each in ({}, {"warmup": 0})
+    )
+    np.testing.assert_equal(default, cold)
+
+
 def test_the_time_limit_stops_a_fit():
     detector = make("maf", patience=None, max_train_time=1e-9).fit(banana(50))
     assert (detector.stop_reason_, detector.n_iter_) == ("time", 1)
@@ -166,7 +174,7 @@ def test_the_time_limit_stops_a_fit():
 
 def test_batch_norm_scores_with_the_statistics_of_all_training_rows():
     X = banana(200)
-    detector = make("maf", bn=True, nflows=1, interval=(0, 0.05), noise=0, max_iter=30).fit(X, X_val=X[:9])
+    detector = make("maf", bn=True, nflows=1, interval=(0, 0.05), warmup=0, noise=0, max_iter=30).fit(X, X_val=X[:9])
     scaled = torch.from_numpy(detector.scorer_.scaler.transform(X)[0].T[None]).float()
     flow = detector.scorer_.model
     z, norm = flow.transform(scaled)[0], flow.steps[-1]

@@ -107,7 +107,8 @@ def test_the_loss_falls(name):
 @pytest.mark.parametrize("interval", [(0, 1), (0.05, 0.3)])
 def test_replays_second_passes_and_chunks_equal_the_plain_step(name, interval, monkeypatch):
     def scores():
-        detector = make(name, interval=interval, dtype="float64", max_iter=6, check_interval=2, batchsize=40, lr=0.03)
+        settings = {"dtype": "float64", "max_iter": 6, "check_interval": 2, "batchsize": 40, "lr": 0.03, "warmup": 0}
+        detector = make(name, interval=interval, **settings)
         return detector.fit(ROWS[:100]).score_samples(ROWS[:20])
 
     replayed = scores()

@@ -6,6 +6,7 @@ import io
 import pyqad
 from pyqad.scaling import thin
 
+UNUSED_SETS = {"isolet", "letter-recognition", "miniboone"}  # of Loda's 32
 SMALL_SET_ROWS = 1000
 PUBLISHED_INTERVALS = {
     "MAF": "0:1,0.025:0.075",
@@ -21,6 +22,17 @@ SMALLER = {
     "FFJORD": {"nblocks": [1], "nhidden": [1], "size_hidden": [5]},
 }
 PUBLISHED_SAMPLES = {"small": 6, "large": 2}
+RATES = (0.0, 0.01, 0.05, 0.1)
+PLAIN_MAF = {"noise": 0.1, "lr": 3e-3, "max_iter": 600, "patience": None, "warmup": 0, "stop_on": "likelihood"}
+RECIPES = {  # changes to the plain MAF, and the intervals tried with them
+    "plain": ({}, "0:1,0.05:0.1,0.05:1"),
+    "warm start": ({"warmup": 300}, "0.05:0.1,0.2:1"),
+    "warm start, batch 512": ({"warmup": 300, "batchsize": 512}, "0.05:0.1"),
+    "low capacity": ({"nflows": 1, "hdim": 8}, "0:1,0.05:0.1"),
+    "stop on likelihood": ({"patience": 10}, "0.05:0.1"),
+    "warm start, stop on loss": ({"patience": 10, "warmup": 300, "stop_on": "loss"}, "0:1,0.05:0.1"),
+}
+LABELS = {0: "no labels", 5: "5 labels", 10_000: "all labels"}
 
 
 class PyODDeepSVDD:
@@ -64,6 +76,9 @@ def full(sets):
 
 def default(sets):
     yield {"datasets": sets, "models": "maf,realnvp,sptn,ffjord", "intervals": "0:1", "samples": 20}
+
+
+def contest(sets):
     yield from _auto_and_baselines(sets, 0.0)
 
 
@@ -71,13 +86,23 @@ def contaminated(sets):
     yield from _auto_and_baselines(with_enough_anomalies(sets, 0.05), 0.05)
 
 
+def intervals(sets):
+    sets = [each for each in with_enough_anomalies(sets, max(RATES)) if each.normal.shape[1] < 100]
+    for rate in RATES:
+        for name, (changes, tried) in RECIPES.items():
+            space = {name: {key: [value] for key, value in (PLAIN_MAF | changes).items()}}
+            yield {"datasets": sets, "models": {name: "maf"}, "intervals": tried, "space": space, "contamination": rate}
+
+
 def _auto_and_baselines(sets, contamination):
-    labels = {"AutoDetector": 0, "AutoDetector, 5 labels": 5, "AutoDetector, all labels": 10_000}
-    space = {name: {"max_labels": [count]} for name, count in labels.items()} | {"KNN, k = 1": {"k": [1]}}
-    models = dict.fromkeys(labels, "auto") | {"KNN, k = 1": "knn", "PyOD DeepSVDD": PyODDeepSVDD}
+    space = {"AutoDetector": {"max_labels": list(LABELS)}, "KNN, k = 1": {"k": [1]}}
+    models = {"AutoDetector": "auto", "KNN, k = 1": "knn", "PyOD DeepSVDD": PyODDeepSVDD}
     models |= {name: name for name in ("KNN", "OCSVM", "LOF", "IForest", "ECOD")}
     yield {"datasets": sets, "models": models, "space": space, "samples": 20, "contamination": contamination}
 
 
 def with_enough_anomalies(sets, rate):
     return [each for each in sets if len(each.anomalous) >= 20 + 0.6 * len(each.normal) * rate / (1 - rate)]
+
+
+EXPERIMENTS = {each.__name__: each for each in (published, default, contest, contaminated, intervals, full)}

@@ -54,8 +54,9 @@ class NeuralDetector(OutlierDetector, ABC):
     ----------
     interval : the quantiles of each batch, by ascending score, whose rows the loss keeps. (0, 1) is maximum
         likelihood.
-    warmup : before the interval applies, train on all rows until that stops gaining, for at most this many steps.
-    stop_on : validate on the "likelihood" of all rows, or on the interval's own "loss".
+    warmup : before the interval applies, train on all rows until that stops gaining, for at most this many steps
+        and half of `max_iter`. 0 applies it from the first step, as published.
+    stop_on : validate on the interval's own "loss", or on the "likelihood" of all rows, as published.
     batchsize, lr : rows per step, drawn with replacement, and Adam's learning rate.
     wreg : weight decay per step, not multiplied by `lr`.
     noise : standard deviation of the noise added to the scaled training rows; a floor for the variance.
@@ -74,8 +75,8 @@ class NeuralDetector(OutlierDetector, ABC):
     """
 
     interval: Interval = LIKELIHOOD
-    warmup: int = 0
-    stop_on: str = "likelihood"
+    warmup: int = 5000
+    stop_on: str = "loss"
     batchsize: int = 128
     lr: float = 1e-3
     wreg: float = 0.0

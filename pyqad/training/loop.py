@@ -39,6 +39,7 @@ def train(members: Sequence[Member], shape: Shape, make_loss: MakeLoss = quantil
 def _prepare(members: Sequence[Member], shape: Shape) -> None:
     for member in members:
         member.model.to(shape.dtype)
+        member.end_warmup_if_due(shape)
     plans = [shape.architecture.pretraining(member.model, shape.features, member.rng) for member in members]
     pupils = [
         Member(plan.model, member.train, member.validation, member.rng, Recipe(member.recipe.lr, member.recipe.wreg))

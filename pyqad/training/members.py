@@ -92,8 +92,8 @@ class Member:
             self.stop_reason = "time"
 
     def end_warmup_if_due(self, shape: Shape) -> bool:
-        """The warm-up ends when it stops gaining, and never takes more than half of the steps."""
-        spent = self.steps >= min(self.recipe.warmup, shape.max_iter // 2)
+        """The warm-up ends when it stops gaining, or at the last check within its limit and half of the steps."""
+        spent = self.steps + shape.check_interval > min(self.recipe.warmup, shape.max_iter // 2)
         due = self.warming_up and (spent or self.checks_since_best == self.recipe.patience)
         if due:
             self.warming_up, self.best_loss, self.checks_since_best = False, np.inf, 0
