@@ -56,6 +56,7 @@ def test_a_step_stays_on_the_device_and_never_waits_for_it(name, monkeypatch):
 
 
 @needs_gpu
+@pytest.mark.filterwarnings("error:training without a CUDA graph")
 @pytest.mark.parametrize("name", STACKED)
 def test_the_cpu_and_the_gpu_train_alike(name):
     def scores(device):

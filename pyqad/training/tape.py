@@ -7,6 +7,7 @@ compiler. On a GPU the same calls become a CUDA graph.
 The recorded function must launch the same kernels every time, whatever its tensors hold.
 """
 
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import cache, partial
@@ -163,8 +164,16 @@ def _out_variant(operator: OpOverload) -> OpOverload | None:
 
 def _as_cuda_graph(replay: Callable[[], None], device: torch.device) -> Callable[[], None]:
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.device(device), torch.cuda.graph(graph, stream=torch.cuda.Stream(device)):
-        replay()  # captured, not run
+    try:
+        with (
+            torch.cuda.device(device),
+            torch.cuda.stream(torch.cuda.current_stream(device)),  # a failed capture would not restore it
+            torch.cuda.graph(graph, stream=torch.cuda.Stream(device), capture_error_mode="thread_local"),
+        ):
+            replay()  # captured, not run
+    except RuntimeError as error:
+        warnings.warn(f"training without a CUDA graph, which is slower: {error}", RuntimeWarning, stacklevel=2)
+        return replay
     return partial(_launch, graph, replay)
 
 
