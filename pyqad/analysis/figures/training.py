@@ -77,7 +77,8 @@ def _clip_spikes(ax: Axes) -> None:
     curves = [finite for line in ax.lines if len(finite := np.ma.masked_invalid(line.get_ydata()).compressed())]
     if curves:
         low, high = min(map(min, curves)), max(map(max, curves))
-        usual = max(max(curve[0], np.quantile(curve, 0.1)) for curve in curves)
+        # The end of a warm-up raises the loss too, but by little and for good.
+        usual = max(np.quantile(curve, 0.75).clip(curve[0], 10 + 2 * abs(curve[0])) for curve in curves)
         if 0 < 3 * (span := usual - low) < high - low:
             ax.set_ylim(low - 0.1 * span, usual + span)
 
