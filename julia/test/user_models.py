@@ -54,6 +54,8 @@ class Witness:
 
 
 class Unruly(Distance):
+    search_space = {"act": ["chatter"]}  # noqa: RUF012
+
     def __init__(self, act, marker=None):
         super().__init__()
         self.act, self.marker = act, marker

@@ -36,8 +36,8 @@ def installation(variable, what):
     if not os.environ.get(variable):
         pytest.skip(f"needs {what}: set {variable} (docs/bridge.md)")
     command = ["bash", "-c", 'set -a; . "$0" >&2; env -0', os.environ[variable]]
-    listed = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
-    return environment() | dict(entry.split("=", 1) for entry in listed.split("\0") if entry)
+    listed = subprocess.run(command, env=environment(), check=True, stdout=subprocess.PIPE, text=True).stdout
+    return dict(entry.split("=", 1) for entry in listed.split("\0") if entry)
 
 
 def environment():

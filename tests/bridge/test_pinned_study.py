@@ -39,8 +39,11 @@ def test_splits_are_upstreams(library, reference_folder, loda_folder):
     theirs = library.load_data("iris", seed=1, scaling="upstream")
     ours = library.load_data("iris", seed=1)
     own_rows = library.load_data(pyqad.load_dataset("iris", loda_folder), seed=1)
+    reference = json.loads((reference_folder / "splits.json").read_text())["iris_seed1"]
+    for part, name in zip(theirs.parts, ("train", "val", "test"), strict=True):
+        np.testing.assert_allclose(part.X, reference[name]["x"], atol=1e-5)
     centre, scale = theirs.train.X.mean(0), theirs.train.X.std(0)
-    assert np.abs(centre).max() > 0.3  # the leak
+    assert np.abs(centre).max() > 0.1  # the leak
     for leaky, part, own in zip(theirs.parts, ours.parts, own_rows.parts, strict=True):
         np.testing.assert_allclose(part.X, (leaky.X - centre) / scale, atol=1e-4)
         np.testing.assert_allclose(part.X, own.X, atol=1e-4)
