@@ -43,6 +43,7 @@ def test_a_notebook_that_imported_torch_first(env, tmp_path):
 IN_PROCESS = """
 import sys
 from juliacall import Main
+Main.seval("import LibCURL_jll")  # before Python loads its own OpenSSL
 import numpy as np
 import pyqad
 from pyqad.bridge import connect
@@ -61,6 +62,11 @@ assert (Y.ctypes.data, Y.shape) == (Main.seval("Int(pointer(Y))"), (5, 4))
 
 def test_a_loaded_juliacall_is_used_and_copies_no_array(env, tmp_path):
     run([sys.executable, "-c", IN_PROCESS, tmp_path], env)
+
+
+def test_the_library_loads_after_juliacall_and_then_pythons_openssl(env):
+    code = "import juliacall, ssl, pyqad.bridge; assert len(pyqad.bridge.connect().load_data('iris').train.X) == 60"
+    run([sys.executable, "-c", code], env)
 
 
 def test_julia_calls_python_in_process(env):
