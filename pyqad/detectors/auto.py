@@ -105,8 +105,7 @@ class AutoDetector(OutlierDetector):
             for index in group:
                 outcomes[index] = Outcome(seconds + sum(each.seconds for each in (outcomes[index], *flows)), error)
                 if error is None:
-                    vars(detectors[index]).update({name: v for name, v in vars(leader).items() if name.endswith("_")})
-                    detectors[index]._mark_fitted()
+                    detectors[index]._take_fit_of(leader)
         return outcomes
 
     def stacking(self, rows: int, features: int) -> Stacking:
@@ -146,6 +145,11 @@ class AutoDetector(OutlierDetector):
         self.n_params_ = sum(flow.n_params_ for flow in self.flows_) + self.evidence_.normal.rows.size
         self._calibrate(rows)
         self.rows_ = rows._replace(train=np.empty((len(rows.train), 0)))  # from here on, only their count matters
+
+    def _take_fit_of(self, leader: "AutoDetector") -> None:
+        for name in [name for name in vars(leader) if name.endswith("_")]:
+            setattr(self, name, getattr(leader, name))
+        self._mark_fitted()
 
     def _fit_twins(self, twins: Sequence[Self], Xs: Sequence[NDArray]) -> None:
         super()._fit_twins(twins, Xs)
