@@ -1,6 +1,5 @@
 """The sections of speed.py that are about whole studies and about size."""
 
-import copy
 import json
 import subprocess
 import sys
@@ -16,6 +15,7 @@ from peers import Peer, Zuko
 
 import pyqad
 from pyqad.data.splits import split_dataset
+from pyqad.detectors.reference import student_log_density, whitening
 from pyqad.evaluation.metrics import compute_metrics
 from pyqad.intervals import as_interval, kept_ranks
 from pyqad.records import PARTS, Identity, Record, Scored, scored_record
@@ -25,32 +25,29 @@ COMMAND = [sys.executable, "-m", "pyqad"]
 
 
 def zuko_run(dataset, seed, interval, config, device):
-    """One run as a plain loop, with our configuration and stopping rule. Returns validation and test AUC."""
+    """One run as a plain loop, with our configuration, warm-up and reference. Returns validation and test AUC."""
     torch.set_num_threads(1)
     train, validation, test = split_dataset(pyqad.load_dataset(dataset), seed).standardised().parts
     ours = pyqad.MAF(**json.loads(config))
-    normal = validation.X[validation.y == 0]
-    interval_steps = ours.stacking(*train.X.shape).key[0].check_interval
+    assert ours.patience is None
     build = partial(Zuko, "MAF", ours.nflows, ours.hdim, ours.nlayers)
     peer = Peer(build, train.X, lr=ours.lr, batchsize=ours.batchsize, seed=seed, device=device)
     ranks = kept_ranks(as_interval(interval), ours.batchsize)
-    best, waited = -np.inf, 0
-    for _ in range(0, ours.max_iter, interval_steps):
-        peer.train(interval_steps, lambda scores: -scores.sort().values[ranks.start : ranks.stop].mean(), ours.noise)
-        if ours.patience is None or (likelihood := peer.score_samples(normal).mean()) > best:
-            best, waited = (best if ours.patience is None else likelihood), 0
-            weights = copy.deepcopy(peer.model.state_dict())
-        elif (waited := waited + 1) == ours.patience:
-            break
-    peer.model.load_state_dict(weights)
-    return [compute_metrics(-np.nan_to_num(peer.score_samples(X), nan=-1e30), y)["auc"] for X, y in (validation, test)]
+    peer.train(ours.max_iter // 2, noise=ours.noise)
+    peer.train(ours.max_iter // 2, lambda scores: -scores.sort().values[ranks.start : ranks.stop].mean(), ours.noise)
+
+    def anomaly_score(X):
+        reference = student_log_density(X @ whitening(train.X, ours.reference_power))
+        return ours.reference * reference - np.nan_to_num(peer.score_samples(X), nan=-1e30)
+
+    return [compute_metrics(anomaly_score(X), y)["auc"] for X, y in (validation, test)]
 
 
 def study(device, members):
     with tempfile.TemporaryDirectory() as folder:
-        command = [*COMMAND, "study", "--out", folder, "--models", "maf", "--samples", "3", "--device", device]
+        command = [*COMMAND, "study", "--out", folder, "--models", "maf", "--device", device]
         ours, _ = timed(partial(subprocess.run, command, check=True, capture_output=True))
-        runs = pyqad.read_results(folder)
+        runs = pyqad.read_results(folder)  # two configurations, which share no training
     jobs = [runs[column] for column in ("dataset", "seed", "interval", "config")]
     with loky.ProcessPoolExecutor() as pool:
         theirs, aucs = timed(lambda: list(pool.map(partial(zuko_run, device=device), *jobs)))
@@ -70,6 +67,10 @@ def scale(device, members):
         row("… scoring those rows", timed(partial(detector.score_samples, X))[0])
     fit = pyqad.AutoDetector(random_state=0, device=device).fit
     row("AutoDetector fit on 10,000 × 30", timed(partial(fit, Problem.make(30, 10_000).train))[0])
+    with tempfile.TemporaryDirectory() as folder:
+        default = [*COMMAND, "study", "--out", folder, "--device", device]
+        for call in ("the default `pyqad study`, on all cores", "… called again"):
+            row(call, timed(partial(subprocess.run, default, check=True, capture_output=True))[0])
     with tempfile.TemporaryDirectory() as folder:
         _fill(folder, 100_000)
         row("`read_results` of 100,000 runs", timed(partial(pyqad.read_results, folder), 2)[0])

@@ -150,7 +150,7 @@ def test_ffjord_scores_equal_a_tight_solve_of_the_plain_network(name):
         z, log_determinant = (s[1] for s in odeint(derivative, (z, log_determinant), span, rtol=1e-7, atol=1e-7))
     expected = stats.norm.logpdf(z).sum(1) + log_determinant.numpy()
     # The slope of elu has a kink, so its error falls more slowly than the solver's estimate of it.
-    np.testing.assert_allclose(flow(x), expected, atol=2e-2 if name == "ffjord-deep" else 1e-3)
+    np.testing.assert_allclose(flow(x), expected, atol=5e-3 if name == "ffjord-deep" else 1e-3)
 
 
 def test_hutchinsons_estimate_averages_to_the_exact_trace():

@@ -1,7 +1,7 @@
 """FFJORD (Grathwohl et al., 2019): dz/dt = f(z) and d log|det|/dt = tr ∂f/∂z, for t from 0 to 1.
 
 An adaptive solver would share its step size, and any NaN, among all rows and members. So training runs on a
-fixed grid per member, refined when it stops being accurate, and scoring halves the step row by row.
+fixed grid per member, refined when it stops being accurate, and scoring adapts the step row by row.
 """
 
 from collections.abc import Callable
@@ -11,14 +11,15 @@ from functools import partial
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torchdiffeq import odeint
 
 from pyqad.models.base import Architecture, Flow, Footprint, normal_log_density
 from pyqad.models.layers import ACTIVATIONS, Linear, Perceptron, count_weights, initial_weights
+from pyqad.models.solver import solve
 
 Dynamics = Callable[[Tensor], tuple[Tensor, Tensor]]  # z ↦ (f(z), tr ∂f/∂z)
 
-SCORING_TOLERANCE = 1e-3  # the estimated error of a row's log-density
+STEP_TOLERANCE = 5e-5  # the estimated error that one step adds to a row's log-density
+ROUNDING = 1e-6  # of float32, also used in float64, so that a row takes the same steps in both
 # A mean error beyond this, in nats, refines the training grid before the optimiser learns to exploit it.
 TRAINING_TOLERANCE = 0.1
 
@@ -100,11 +101,11 @@ class ContinuousFlow(Flow):
     def transform(self, x: Tensor) -> tuple[Tensor, Tensor]:
         if self.training:
             return self._on_grid(x, self.grid_steps, self._longest_grid)
-        state = self._controlled(x, self._dynamics(), end=1.0)
+        state = self._controlled(x, self._dynamics())
         return state[:, :-1], state[:, -1]
 
     def invert(self, z: Tensor) -> Tensor:
-        return self._controlled(z, self._dynamics()[::-1], end=-1.0)[:, :-1]
+        return self._controlled(z, self._dynamics()[::-1], backwards=True)[:, :-1]
 
     def estimate(self, x: Tensor, probe: Tensor) -> Tensor:
         return normal_log_density(*self._on_grid(x, self.grid_steps, self._longest_grid, probe))
@@ -147,36 +148,25 @@ class ContinuousFlow(Flow):
                 log_determinant = torch.addcmul(log_determinant, h[:, 0] / 6, traces)
         return z, log_determinant
 
-    def _controlled(self, x: Tensor, blocks: list[Dynamics], end: float) -> Tensor:
-        """Solve for one member's [z; log|det|], with ever more steps for each row until two solutions agree."""
-        start = torch.cat([x, torch.zeros_like(x[:, :1])], 1)
-        steps = int(self.grid_steps)
-        coarse = _solve(start, blocks, end, steps)
-        solution = coarse.clone()
-        rows = torch.arange(x.shape[2], device=x.device)
-        while len(rows) and steps < self.max_steps:
-            before, steps = steps, min(steps + (steps + 1) // 2, self.max_steps)
-            fine = _solve(start[..., rows], blocks, end, steps)
-            correction = (fine - coarse) / ((steps / before) ** 4 - 1)  # the method is of fourth order
-            solution[..., rows] = fine + correction
+    def _controlled(self, x: Tensor, blocks: list[Dynamics], *, backwards: bool = False) -> Tensor:
+        """Solve for one member's [z; log|det|]."""
+
+        def derivative(dynamics: Dynamics, state: Tensor) -> Tensor:
+            velocity, trace = dynamics(state[None, :-1])
+            joined = torch.cat([velocity[0], trace])
+            return -joined if backwards else joined
+
+        def error_of(state: Tensor, estimate: Tensor) -> Tensor:
             # An error in z moves the log-density by |z| times as much. Far out, rounding sets the limit.
-            z = fine[0, :-1]
-            error = (correction[0, :-1] * (z.abs() + 1)).square().sum(0).sqrt() + correction[0, -1].abs()
-            rounding = 10 * torch.finfo(x.dtype).eps * z.square().sum(0)
-            pending = ~(error <= SCORING_TOLERANCE + rounding)
-            rows, coarse = rows[pending], fine[..., pending]
-        return solution
+            z = state[:-1]
+            error = (estimate[:-1] * (z.abs() + 1)).square().sum(0).sqrt() + estimate[-1].abs()
+            return error / (STEP_TOLERANCE / len(blocks) + ROUNDING * z.square().sum(0))
 
-
-def _solve(state: Tensor, blocks: list[Dynamics], end: float, steps: int) -> Tensor:
-    def derivative(dynamics: Dynamics, _time: Tensor, state: Tensor) -> Tensor:
-        velocity, trace = dynamics(state[:, :-1])
-        return torch.cat([velocity, trace[:, None]], 1)
-
-    grid = torch.linspace(0, end, steps + 1, dtype=state.dtype, device=state.device)
-    for dynamics in blocks:
-        state = odeint(partial(derivative, dynamics), state, grid, method="rk4")[-1]
-    return state
+        state = torch.cat([x[0], torch.zeros_like(x[0, :1])])
+        first_step = 1 / int(self.grid_steps)
+        for dynamics in blocks:
+            state = solve(partial(derivative, dynamics), state, error_of, first_step, 1 / self.max_steps)
+        return state[None]
 
 
 @dataclass(frozen=True)

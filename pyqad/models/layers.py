@@ -19,7 +19,7 @@ class Activation(NamedTuple):
 ACTIVATIONS = {
     "relu": Activation(torch.relu_, None),
     "tanh": Activation(torch.tanh_, lambda y: 1 - y * y),
-    "sigmoid": Activation(torch.sigmoid_, lambda y: y * (1 - y)),
+    "sigmoid": Activation(torch.sigmoid_, lambda y: torch.addcmul(y, y, y, value=-1)),
     "elu": Activation(F.elu_, lambda y: y.clamp(max=0) + 1),
     "softplus": Activation(F.softplus, lambda y: 1 - torch.exp2(y * -math.log2(math.e))),
     "swish": Activation(F.silu, None),
