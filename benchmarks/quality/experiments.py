@@ -21,7 +21,7 @@ SMALLER = {
     "SPTN": {"ncomp": [2, 4, 8], "nlayers": [1, 2]},
     "FFJORD": {"nblocks": [1], "nhidden": [1], "size_hidden": [5]},
 }
-PUBLISHED_SAMPLES = {"small": 6, "large": 2}
+PUBLISHED_SAMPLES = {"MAF": (4, 1), "RealNVP": (4, 1), "SPTN": (3, 1), "FFJORD": (2, 1)}  # on small and on large sets
 RATES = (0.0, 0.01, 0.05, 0.1)
 PLAIN_MAF = {"noise": 0.1, "lr": 3e-3, "max_iter": 600, "patience": None, "warmup": 0, "stop_on": "likelihood"}
 RECIPES = {  # changes to the plain MAF, and the intervals tried with them
@@ -61,9 +61,10 @@ class PyODDeepSVDD:
 
 
 def published(sets):
-    for size, samples in PUBLISHED_SAMPLES.items():
-        sized = [each for each in sets if (len(each.normal) < SMALL_SET_ROWS) == (size == "small")]
+    for large in (False, True):
+        sized = [each for each in sets if (len(each.normal) >= SMALL_SET_ROWS) == large]
         for name, intervals in PUBLISHED_INTERVALS.items():
+            samples = PUBLISHED_SAMPLES[name][large]
             space = {name: getattr(pyqad, name).published_space | SMALLER[name]}
             wanted = [each for each in sized if name != "FFJORD" or each.normal.shape[1] < 50]
             yield {"datasets": wanted, "models": name, "intervals": intervals, "space": space, "samples": samples}
