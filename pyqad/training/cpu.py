@@ -10,6 +10,7 @@ from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
 OPENBLAS_PRODUCTS = 500_000  # multiplications per matrix; below, PyTorch's batched call is as fast
+RAGGED_PRODUCTS = 20_000  # the same where the columns do not fill whole vectors, which slows MKL
 
 
 @contextmanager
@@ -32,7 +33,8 @@ def openblas_product(
     PyTorch's MKL leaves the wide vector units of AMD's CPUs idle, and NumPy's OpenBLAS does not. With several
     threads, the two libraries' pools would fight over the cores.
     """
-    large = left.shape[1] * left.shape[2] * right.shape[2] >= OPENBLAS_PRODUCTS
+    ragged = right.shape[2] > 8 and right.shape[2] % 8 > 0
+    large = left.shape[1] * left.shape[2] * right.shape[2] >= (RAGGED_PRODUCTS if ragged else OPENBLAS_PRODUCTS)
     plain = all(min(each.stride()[1:]) == 1 < max(each.stride()[1:]) for each in (left, right, out))
     if not (out.is_cpu and large and plain and torch.get_num_threads() == 1 and len(_openblas())):
         return None
