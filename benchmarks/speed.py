@@ -160,7 +160,18 @@ def wide_ffjord(device, members):
 
 SECTIONS = {
     each.__name__: each
-    for each in (affine, variants, ffjord, wide_ffjord, scoring, sptn, svdd, studies.study, studies.scale)
+    for each in (
+        affine,
+        variants,
+        ffjord,
+        wide_ffjord,
+        scoring,
+        sptn,
+        svdd,
+        studies.study,
+        studies.scale,
+        studies.files,
+    )
 }
 
 

@@ -4,11 +4,14 @@ import json
 import subprocess
 import sys
 import tempfile
+import time
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import loky
 import numpy as np
+import psutil
 import torch
 from measure import Problem, heading, ratio, row, timed
 from peers import Peer, Zuko
@@ -75,6 +78,31 @@ def scale(device, members):
         _fill(folder, 100_000)
         row("`read_results` of 100,000 runs", timed(partial(pyqad.read_results, folder), 2)[0])
     row("`pyqad --help`", timed(partial(subprocess.run, [*COMMAND, "--help"], capture_output=True), 3)[0])
+
+
+def files(device, members):
+    heading("`pyqad score` on a CSV of 8 numbers, explaining its alarms", "model", "rows", "s", "peak MB")
+    problem = Problem.make(8, 110_000)
+    with tempfile.TemporaryDirectory() as folder:
+        train, new, model = (Path(folder, name) for name in ("train.csv", "new.csv", "model.h5"))
+        np.savetxt(train, problem.train[:10_000], "%.4f", ",")
+        np.savetxt(new, problem.train[10_000:], "%.4f", ",")
+        block = new.read_bytes()
+        for name, blocks in (("auto", 1), ("maf", 1), ("maf", 100)):
+            new.write_bytes(block * blocks)
+            subprocess.run([*COMMAND, "fit", train, "-o", model, "--model", name], check=True, capture_output=True)
+            score = [*COMMAND, "score", model, new, "--device", device]
+            row(name, f"{100_000 * blocks:,}", *timed(partial(_peak_megabytes, score)))
+
+
+def _peak_megabytes(command):
+    peak = 0
+    with psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            peak = max(peak, process.memory_info().rss)
+            time.sleep(0.02)
+    assert process.returncode == 0
+    return peak // 2**20
 
 
 def _fill(folder, count):
