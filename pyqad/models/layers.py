@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,9 +16,23 @@ class Activation(NamedTuple):
     slope: Callable[[Tensor], Tensor] | None  # a continuous derivative, from the activation's output
 
 
+class _Tanh(torch.autograd.Function):
+    """In place, as 2σ(2x) − 1: on AMD's CPUs, PyTorch's own tanh takes three to nine times as long as σ."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        ctx.mark_dirty(x)
+        ctx.save_for_backward(x.add_(x).sigmoid_().add_(x).sub_(1) if x.is_cpu else x.tanh_())
+        return x
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        return torch.ops.aten.tanh_backward(gradient, *ctx.saved_tensors)
+
+
 ACTIVATIONS = {
     "relu": Activation(torch.relu_, None),
-    "tanh": Activation(torch.tanh_, lambda y: 1 - y * y),
+    "tanh": Activation(_Tanh.apply, lambda y: 1 - y * y),
     "sigmoid": Activation(torch.sigmoid_, lambda y: torch.addcmul(y, y, y, value=-1)),
     "elu": Activation(F.elu_, lambda y: y.clamp(max=0) + 1),
     "softplus": Activation(F.softplus, lambda y: 1 - torch.exp2(y * -math.log2(math.e))),
