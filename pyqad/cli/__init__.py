@@ -1,6 +1,7 @@
 """The `pyqad` command. Each module of this package is a subcommand, and imports what it needs only when it runs."""
 
 import argparse
+import os
 import sys
 import warnings
 from collections.abc import Sequence
@@ -24,6 +25,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
             return modules[options.pop("command")].run(**options)
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except (ValueError, OSError, FitError, NotImplementedError) as error:
         print(f"pyqad: error: {error}", file=sys.stderr)
         return 1

@@ -1,6 +1,5 @@
 """Score each row of a table with a saved model: a CSV with its p-value, an alarm and the features behind it."""
 
-import os
 import sys
 from argparse import ArgumentParser
 from collections import Counter
@@ -49,11 +48,7 @@ def run(model: Path, table: Path, out: Path | None, overwrite: bool, device: str
                 totals["alarms"] += int(result["alarm"].to_numpy().sum())
             yield result
 
-    try:
-        write_file(out, counted()) if out else write_text(sys.stdout.buffer, counted())
-    except BrokenPipeError:  # the reader, such as `head`, has had enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
+    write_file(out, counted()) if out else write_text(sys.stdout.buffer, counted())
     print("Scored", ", ".join(f"{count:,} {what}" for what, count in totals.items()), file=sys.stderr)
     return 0
 
