@@ -145,7 +145,8 @@ def svdd(device, members):
     with contextlib.redirect_stdout(io.StringIO()):
         theirs, _ = timed(partial(peer.fit, problem.train))
     peer.score_samples = lambda X: -peer.decision_function(X)
-    fit = partial(fit_stack, pyqad.DeepSVDD, problem, steps=1000, hdim=64, zdim=32, nlayers=2, device=device)
+    settings = {"hdim": 64, "zdim": 32, "nlayers": 2, "lr": peer.learning_rate, "device": device}
+    fit = partial(fit_stack, pyqad.DeepSVDD, problem, steps=1000, **settings)
     (alone, (detector,)), (stacked, _) = fit(1), fit(members)
     heading("Deep SVDD, 1,000 steps", "PyOD s", "alone", f"stack of {members}", "AUC", "PyOD's")
     row(theirs, ratio(theirs, alone), ratio(theirs, stacked), problem.quality(detector)[1], problem.quality(peer)[1])
