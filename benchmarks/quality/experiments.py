@@ -21,7 +21,10 @@ SMALLER = {
     "SPTN": {"ncomp": [2, 4, 8], "nlayers": [1, 2]},
     "FFJORD": {"nblocks": [1], "nhidden": [1], "size_hidden": [5]},
 }
-PUBLISHED_SAMPLES = {"MAF": (4, 1), "RealNVP": (4, 1), "SPTN": (3, 1), "FFJORD": (2, 1)}  # on small and on large sets
+# A search starts with the first value of each list. On large sets it has few draws, so that is a middling model.
+MIDDLING_FLOW = {"nflows": [4], "hdim": [64], "nlayers": [2, 3], "bn": [False, True]}
+MIDDLING = {"MAF": MIDDLING_FLOW, "RealNVP": MIDDLING_FLOW, "SPTN": {"ncomp": [8], "nlayers": [1]}, "FFJORD": {}}
+PUBLISHED_SAMPLES = {"MAF": (4, 1), "RealNVP": (3, 1), "SPTN": (3, 1), "FFJORD": (1, 1)}  # on small and on large sets
 RATES = (0.0, 0.01, 0.05, 0.1)
 PLAIN_MAF = {"noise": 0.1, "lr": 3e-3, "max_iter": 600, "patience": None, "warmup": 0, "stop_on": "likelihood"}
 RECIPES = {  # changes to the plain MAF, and the intervals tried with them
@@ -65,7 +68,7 @@ def published(sets):
         sized = [each for each in sets if (len(each.normal) >= SMALL_SET_ROWS) == large]
         for name, intervals in PUBLISHED_INTERVALS.items():
             samples = PUBLISHED_SAMPLES[name][large]
-            space = {name: getattr(pyqad, name).published_space | SMALLER[name]}
+            space = {name: getattr(pyqad, name).published_space | SMALLER[name] | (MIDDLING[name] if large else {})}
             wanted = [each for each in sized if name != "FFJORD" or each.normal.shape[1] < 50]
             yield {"datasets": wanted, "models": name, "intervals": intervals, "space": space, "samples": samples}
 
