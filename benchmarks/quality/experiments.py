@@ -71,6 +71,9 @@ def published(sets):
             space = {name: getattr(pyqad, name).published_space | SMALLER[name] | (MIDDLING[name] if large else {})}
             wanted = [each for each in sized if name != "FFJORD" or each.normal.shape[1] < 50]
             yield {"datasets": wanted, "models": name, "intervals": intervals, "space": space, "samples": samples}
+            if large and name in ("MAF", "RealNVP"):  # the smallest flow costs little, and gives them a choice
+                space = {name: getattr(pyqad, name).published_space}
+                yield {"datasets": wanted, "models": name, "intervals": intervals, "space": space, "samples": 1}
 
 
 def full(sets):
