@@ -40,6 +40,7 @@ class DeepSVDD(EncoderDetector):
     objective: str = "one-class"
     nu: float = 0.1
     ae_iters: int = 0
+    warmup: int = SOFT_BOUNDARY_WARMUP
     wreg: float = 1e-6
     max_iter: int = 2000
 
