@@ -1,11 +1,12 @@
 """Rewrite the tables of docs/quality.md from summary.csv: `python benchmarks/quality/page.py`."""
 
 import re
-from importlib.resources import files
 from pathlib import Path
 
 import pandas as pd
 from scipy import stats
+
+from pyqad.analysis.published import read_published
 
 SUMMARY = Path(__file__).with_name("summary.csv")
 PAGE = Path(__file__).parents[2] / "docs" / "quality.md"
@@ -27,7 +28,7 @@ def paired(differences):
 
 
 def published_auc(methods):
-    table = pd.read_csv(files("pyqad.analysis") / "published.csv", comment="#")
+    table = read_published()
     table = table.assign(method=table["model"] + " " + table["interval"])
     return by_set(table, "tst_auc")[methods.str.lower()].set_axis(methods, axis=1)
 
@@ -72,10 +73,9 @@ def contest(runs, confirming):
 
 
 def intervals(runs, measure):
-    order, columns = runs["method"].unique(), {}
+    plain, order, columns = "plain 0:1", runs["method"].unique(), {}
     for rate, own in runs.groupby("contamination"):
         values = by_set(own, measure)
-        (plain,) = values.filter(regex=r"^plain 0:1$")
         gains = values.sub(values[plain], axis=0).apply(paired)
         gains[plain] = f"**{values[plain].mean():.3f}**"
         columns[f"{rate:.0%} (realised {own['realised'].mean():.1%})" if rate else "Clean"] = gains

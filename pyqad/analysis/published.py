@@ -12,13 +12,16 @@ from pyqad.studies.defaults import NATIVE_PREFIX
 METRICS = ("tst_auc", "tst_tpr_5")
 
 
+def read_published() -> pd.DataFrame:
+    with (files(__package__) / "published.csv").open(encoding="utf-8") as stream:
+        return pd.read_csv(stream, comment="#")
+
+
 def beside_published(results: Results) -> pd.DataFrame:
     """`ours` and `published` by data set and method, for the Loda sets, known by name, at contamination 0."""
     if results.metric not in METRICS:
         raise ValueError(f"the thesis gives {' and '.join(METRICS)}; got {results.metric!r}")
-    with (files(__package__) / "published.csv").open(encoding="utf-8") as stream:
-        published = pd.read_csv(stream, comment="#")
-    published = published.rename(columns={"dataset": "plain_dataset", results.metric: "published"})
+    published = read_published().rename(columns={"dataset": "plain_dataset", results.metric: "published"})
     runs = results.runs[results.runs["contamination"] == 0].drop_duplicates(KEYS)
     model = runs["modelname"].str.lower()
     is_native = model.str.startswith(NATIVE_PREFIX)  # GenerativeAD.jl's own models maximise the likelihood

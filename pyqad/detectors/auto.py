@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 
 from pyqad.detectors.evidence import Evidence, labelled_weights, spread_of, unlabelled_weights
+from pyqad.detectors.fitting import twin_key
 from pyqad.detectors.inputs import checked_rows, checked_training_rows, checked_validation_rows
 from pyqad.detectors.maf import MAF
 from pyqad.detectors.neighbour_density import MAX_ROWS, NeighbourDensity
@@ -94,8 +95,7 @@ class AutoDetector(OutlierDetector):
         twins: dict[object, list[int]] = defaultdict(list)  # they differ only in the labels that they will get
         for index, each in enumerate(detectors):
             if outcomes[index].error is None:
-                seeded = isinstance(each.random_state, int)
-                twins[(id(Xs[index]), id(X_vals[index]), each._training()) if seeded else index].append(index)
+                twins[twin_key(each, Xs[index], X_vals[index])].append(index)
         leaders = [detectors[group[0]] for group in twins.values()]
         jobs = [(flow, each.rows_.train, each.rows_.held_out[:1]) for each in leaders for flow in each.flows_]
         trained = iter(fit_each(*zip(*jobs, strict=True)) if jobs else [])

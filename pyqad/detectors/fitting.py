@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -94,6 +94,11 @@ class Job:
         return Member(model, table.train, table.validation, batch_rng, detector._recipe()), table
 
 
+def twin_key(detector: Any, X: Any, X_val: Any) -> Hashable:
+    """Equal for fits that would train the very same model. An unseeded fit has no twin."""
+    return (id(X), id(X_val), detector._training()) if isinstance(detector.random_state, int) else object()
+
+
 def fit_in_stacks(detectors: Sequence[NeuralDetector], Xs: Sequence[Any], X_vals: Sequence[Any]) -> list[Outcome]:
     checked: list[Job | Outcome] = []
     groups: dict[tuple[Shape, bool], list[Job]] = defaultdict(list)
@@ -106,8 +111,7 @@ def fit_in_stacks(detectors: Sequence[NeuralDetector], Xs: Sequence[Any], X_vals
             checked.append(_failed(detector, error, 0.0))
         else:
             checked.append(job)
-            seeded = isinstance(detector.random_state, int)
-            leader = leaders.setdefault((id(X), id(X_val), detector._training()), job) if seeded else job
+            leader = leaders.setdefault(twin_key(detector, X, X_val), job)
             (groups[job.shape, detector._is_narrow()] if leader is job else leader.twins).append(job)
     for (shape, _), jobs in groups.items():
         size = members_per_stack(shape.architecture.footprint(shape.features), shape.batchsize, shape.device)
