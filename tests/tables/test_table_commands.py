@@ -42,7 +42,7 @@ def run(tmp_path, monkeypatch, capfd):
 
 
 def table(text):
-    return pd.read_csv(io.StringIO(text), dtype={"order": str})
+    return pd.read_csv(io.StringIO(text), dtype={"order": str}, converters=dict.fromkeys(RESULTS[:2], float))
 
 
 def test_the_command_gives_pythons_results_row_for_row(model, run):
@@ -50,7 +50,7 @@ def test_the_command_gives_pythons_results_row_for_row(model, run):
     assert isinstance(detector.detector, pyqad.AutoDetector)
     assert list(scored) == ["order", "day", *RESULTS]
     assert scored["order"].tolist() == NEW["order"].tolist()  # with their leading zeros
-    np.testing.assert_allclose(scored["anomaly_score"], detector.anomaly_score(NEW), rtol=1e-12)
+    np.testing.assert_array_equal(scored["anomaly_score"], detector.anomaly_score(NEW))
     np.testing.assert_array_equal(scored["alarm"], detector.p_values(NEW) <= 0.01)
     assert [reasons.split("; ")[0] for reasons in scored["top_features"][[5, 6]]] == ["shop", "weight"]
     np.testing.assert_array_equal(scored["top_features"].notna(), scored["alarm"])
@@ -148,7 +148,7 @@ def test_plain_detectors_and_arrays_are_scored_too(run):
     for name, X in (("named.h5", numbers), ("nameless.h5", numbers.to_numpy())):
         (detector := pyqad.PCA().fit(X)).save(name)
         for arguments in (["rows.npy"], ["named.csv", "--keep", "Unnamed: 0"]):
-            np.testing.assert_allclose(table(run("score", name, *arguments))["p_value"], detector.p_values(X))
+            np.testing.assert_array_equal(table(run("score", name, *arguments))["p_value"], detector.p_values(X))
     assert "3 columns, but the model has 2" in run("score", "nameless.h5", "named.csv", fails=True)
     assert "row 9, column 'size' is missing" in run("score", "named.h5", "new.csv", fails=True)
     pyqad.KNN().fit(numbers).save("knn.h5")
