@@ -2,6 +2,7 @@
 
 import pickle
 import random
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,7 @@ from sklearn.utils.estimator_checks import check_estimator
 import pyqad
 from pyqad.data.bundled import flower, flower_anomalies
 from pyqad.spaces import draw_configurations
+from pyqad.training.loop import Trainer
 
 RNG = np.random.default_rng(0)
 WIDE = RNG.normal(size=(60, 649))
@@ -150,21 +152,51 @@ def test_early_stopping_restores_the_best_checkpoint():
     np.testing.assert_array_equal(stopped.score_samples(X), exact.score_samples(X))
 
 
-def test_a_warm_up_trains_on_all_rows_first():
+@pytest.mark.parametrize(("warmup", "check_interval", "steps"), [(20, 10, 20), (7, 25, 7), (23, 10, 23), (99, 99, 30)])
+def test_a_warm_up_trains_on_all_rows_for_exactly_its_steps(warmup, check_interval, steps):
+    settings = {"max_iter": 60, "patience": None, "check_interval": check_interval}
     plain, warmed = (
-        make("maf", max_iter=60, patience=None, **each).fit(banana(200)).history_["training_loss"]
-        for each in ({}, {"interval": (0, 0.1), "warmup": 20})
+        make("maf", **settings, **each).fit(banana(200)).history_["training_loss"]
+        for each in ({}, {"interval": (0, 0.1), "warmup": warmup})
     )
-    np.testing.assert_array_equal(warmed[:20], plain[:20])
-    assert (warmed[20:] > plain[20:]).all()
+    np.testing.assert_array_equal(warmed[:steps], plain[:steps])
+    assert (warmed[steps:] > plain[steps:]).all()
 
 
-def test_the_interval_applies_even_if_the_first_check_is_the_last_step():
-    default, cold = (
-        make("maf", interval=(0, 0.1), max_iter=30, check_interval=50, **each).fit(banana(200)).history_
-        for each in ({}, {"warmup": 0})
+@pytest.mark.parametrize("name", ["maf-published", "ffjord"])
+def test_one_members_warm_up_leaves_the_others_alone(name):
+    def fitted(*warmups):
+        settings = {"interval": (0, 0.3), "max_iter": 12, "check_interval": 4, "dtype": "float64"}
+        return pyqad.fit_many([make(name, warmup=each, **settings) for each in warmups], [banana(99)] * len(warmups))
+
+    together, (alone,) = fitted(5, 1, 3), fitted(5)
+    assert together[0].history_["validation_loss_step"].tolist() == [4, 8, 12]
+    np.testing.assert_allclose(together[0].score_samples(banana(9, 1)), alone.score_samples(banana(9, 1)), atol=1e-7)
+
+
+def test_a_time_limit_leaves_half_of_the_time_to_the_interval(monkeypatch):
+    clock = [0.0]
+    step = Trainer._step
+    monkeypatch.setattr("pyqad.training.loop.time", SimpleNamespace(perf_counter=lambda: clock[0]))
+    monkeypatch.setattr(Trainer, "_step", lambda *a: clock.__setitem__(0, clock[0] + 1) or step(*a))
+
+    def fitted(**settings):
+        return make("maf", interval=(0, 0.1), patience=None, check_interval=100, **settings).fit(banana(200))
+
+    limited, counted = fitted(max_train_time=39.5), fitted(max_iter=40, warmup=20)
+    np.testing.assert_equal(limited.history_, counted.history_)
+    assert (limited.stop_reason_, fitted(max_train_time=0.5).n_iter_) == ("time", 2)
+    # It ends within its time here, but on a faster machine it would have warmed up for longer.
+    monkeypatch.setattr(Trainer, "_step", lambda *a: clock.__setitem__(0, clock[0] + a[0].loss.keeps_all) or step(*a))
+    assert fitted(max_train_time=20, max_iter=60).stop_reason_ == "time"
+
+
+def test_a_soft_boundary_with_no_warm_up_applies_from_the_first_step():
+    one_class, cold, warm = (
+        make("svdd", max_iter=10, **each).fit(banana(200)).history_["training_loss"][0]
+        for each in ({}, {"objective": "soft-boundary", "warmup": 0}, {"objective": "soft-boundary"})
     )
-    np.testing.assert_equal(default, cold)
+    assert one_class == warm < cold
 
 
 def test_the_time_limit_stops_a_fit():

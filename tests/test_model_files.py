@@ -54,6 +54,12 @@ def test_threshold_history_and_batch_norm_survive(maf):
     assert (loaded.n_iter_, loaded.n_params_, loaded.stop_reason_) == (20, maf.n_params_, "max_iter")
 
 
+def test_loading_an_sptn_chooses_no_starting_weights(monkeypatch):
+    data = files.to_bytes(pyqad.SPTN(max_iter=1).fit(ROWS))
+    monkeypatch.delattr("sklearn.cluster.kmeans_plusplus")
+    assert files.from_bytes(data).n_iter_ == 1
+
+
 def test_a_file_cannot_name_code_to_run(tmp_path):
     files.save(Mean().fit(ROWS.to_numpy()), tmp_path / "own.h5")
     with pytest.raises(ValueError, match="factory="):

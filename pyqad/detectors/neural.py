@@ -54,8 +54,8 @@ class NeuralDetector(OutlierDetector, ABC):
     ----------
     interval : the quantiles of each batch, by ascending score, whose rows the loss keeps. (0, 1) is maximum
         likelihood.
-    warmup : before the interval applies, train on all rows until that stops gaining, for at most this many steps
-        and half of `max_iter`. 0 applies it from the first step, as published.
+    warmup : before the interval applies, train on all rows until that stops gaining, for at most this many steps,
+        half of `max_iter` and half of `max_train_time`. 0 applies it from the first step, as published.
     stop_on : validate on the interval's own "loss", or on the "likelihood" of all rows, as published.
     batchsize, lr : rows per step, drawn with replacement, and Adam's learning rate.
     wreg : weight decay per step, not multiplied by `lr`.

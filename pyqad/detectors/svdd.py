@@ -62,6 +62,8 @@ class DeepSVDD(EncoderDetector):
         "lr": [1e-4, 1e-3],
         "ae_iters": [1000],
         "max_iter": [5000],
+        "warmup": [SOFT_BOUNDARY_WARMUP],
+        "stop_on": ["loss"],
     }
     _plain_state = (*EncoderDetector._plain_state, "radius_")
     _parameter_constraints: ClassVar[dict[str, Any]] = EncoderDetector._parameter_constraints | {
@@ -80,7 +82,7 @@ class DeepSVDD(EncoderDetector):
         # With R at that quantile, the loss is the mean over the farthest share nu of the kept rows.
         left, right = recipe.interval
         outside = as_interval((left, round(left + self.nu * (right - left), 12)))
-        return replace(recipe, interval=outside, stop_on=outside, warmup=recipe.warmup or SOFT_BOUNDARY_WARMUP)
+        return replace(recipe, interval=outside, stop_on=outside if self.stop_on == "loss" else recipe.stop_on)
 
     def _adopt(self, member: Member, scorer: Scorer, table: Table) -> None:
         super()._adopt(member, scorer, table)

@@ -26,6 +26,8 @@ def _product(matrices: Tensor, x: Tensor) -> Tensor:
 
 def _rows_far_apart(x: Tensor, count: int, rng: np.random.Generator) -> Tensor:
     """Random rows would leave some clusters with no component, and training seldom moves one across."""
+    if x.shape[1] == 1:  # there is no choice, as when a model is built only to load its weights
+        return x.T.expand(count, -1)
     from sklearn.cluster import kmeans_plusplus  # slow to import
 
     rows = some_rows(x, max(count, SEED_ROWS), rng).numpy()

@@ -1,6 +1,6 @@
 """The members' rows on the device, and each member's own random stream of batches."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -28,7 +28,7 @@ class Rows:
         longest = shape.features * max(shape.batchsize, shape.calibration_rows)
         self._normals = self._to_device(_normal_sequence(1 + longest // NOISE_WINDOWS))
 
-    def batches(self, members: Sequence[Member], steps: int, *, probes: bool) -> Iterator[Tensor]:
+    def batches(self, members: Sequence[Member], steps: int, *, probes: bool) -> Generator[Tensor, None, None]:
         """Yield (members, features, batch), drawn with replacement. Probes come as further features."""
         batchsize = self._shape.batchsize
         at_once = max(1, FLOATS_PER_DRAW // (self._shape.features * batchsize))
@@ -38,7 +38,14 @@ class Rows:
             starts, counts = np.array([[[self._starts[id(m.train)]], [len(m.train)]] for m in members]).swapaxes(0, 1)
             x = self._gather(starts + (draws[..., :batchsize] * counts).astype(np.int64))
             x = self._with_noise(x, members, draws[..., -2])
-            yield from torch.cat([x, self._windows(x, draws[..., -1]).sign()], 2) if probes else x
+            x = torch.cat([x, self._windows(x, draws[..., -1]).sign()], 2) if probes else x
+            for taken, batch in enumerate(x, 1):
+                try:
+                    yield batch
+                except GeneratorExit:  # a pause for one member's sake must not cost the others their next batches
+                    for member in members:
+                        member.rng.bit_generator.advance((taken - len(x)) * (batchsize + 2))  # type: ignore[attr-defined]
+                    raise
 
     def calibration(self, members: Sequence[Member]) -> Tensor:
         """Evenly spaced training rows, as noisy as the batches; all of them, if there are few."""

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import replace
 
 import torch
@@ -39,7 +40,6 @@ def train(members: Sequence[Member], shape: Shape, make_loss: MakeLoss = quantil
 def _prepare(members: Sequence[Member], shape: Shape) -> None:
     for member in members:
         member.model.to(shape.dtype)
-        member.end_warmup_if_due(shape)
     plans = [shape.architecture.pretraining(member.model, shape.features, member.rng) for member in members]
     pupils = [
         Member(plan.model, member.train, member.validation, member.rng, Recipe(member.recipe.lr, member.recipe.wreg))
@@ -52,6 +52,7 @@ def _prepare(members: Sequence[Member], shape: Shape) -> None:
         for member in members:
             member.model.begin(torch.from_numpy(thin(member.train, SAMPLE_ROWS).T[None]))
             member.seconds = pupils[0].seconds if pupils else 0.0
+            member.end_warmup_if_due(shape)
 
 
 def _train_stack(members: Sequence[Member], shape: Shape, make_loss: MakeLoss) -> None:
@@ -60,7 +61,7 @@ def _train_stack(members: Sequence[Member], shape: Shape, make_loss: MakeLoss) -
     with fast_arithmetic(), torch.enable_grad():
         while stack.members:
             trainer = Trainer(stack, rows, shape, make_loss(stack.members, shape.batchsize, stack.weights))
-            while trainer.run_until_check():
+            while trainer.run_until_pause():
                 pass
             if finished := [index for index, member in enumerate(stack.members) if member.stop_reason]:
                 stack.release(finished)
@@ -90,29 +91,36 @@ class Trainer:
         must = self.model.needs_probe or shape.batchsize > self.chunk
         self.ranks_first = not (loss.keeps_all or self.model.couples_rows) and (must or saves_work)
 
-    def run_until_check(self) -> bool:
-        """Train up to the next check. Returns whether all members go on as before."""
+    def run_until_pause(self) -> bool:
+        """Train up to the next check or the end of a warm-up. Returns whether all members go on as before."""
         members, shape = self.members, self.shape
         started = time.perf_counter()
-        deadline = started + len(members) * (shape.max_train_time - members[0].seconds)
-        steps = min(shape.check_interval, shape.max_iter - members[0].steps)
+        deadline = started + len(members) * min(member.seconds_until_pause(shape) for member in members)
+        steps = min(member.steps_until_pause(shape) for member in members)
         losses = []
         self.model.train()
-        for batch in self.rows.batches(members, steps, probes=self.model.needs_probe):
-            losses.append(self._step(batch))
-            if time.perf_counter() > deadline:
-                break
+        with closing(self.rows.batches(members, steps, probes=self.model.needs_probe)) as batches:
+            for batch in batches:
+                losses.append(self._step(batch))
+                if time.perf_counter() > deadline:
+                    break
         training_losses = torch.stack(losses, 1).cpu().numpy()
-        validation_losses = self._validate()
+        done = members[0].steps + len(losses)
+        out_of_time = members[0].seconds + (time.perf_counter() - started) / len(members) >= shape.max_train_time
+        # One member's warm-up must not bring the others an extra check, or they would depend on their company.
+        checks = done % shape.check_interval == 0 or done == shape.max_iter or out_of_time
+        validation_losses = self._validate() if checks else []
         share = (time.perf_counter() - started) / len(members)
-        improved = []
-        for index, member in enumerate(members):
-            member.record(training_losses[index], validation_losses[index], share, shape)
-            if member.checks_since_best == 0:
-                improved.append(index)
-        self.stack.checkpoint(improved)
-        if warm := [index for index, member in enumerate(members) if member.end_warmup_if_due(shape)]:
-            self.stack.restore(warm)
+        for member, own_losses in zip(members, training_losses, strict=True):
+            member.record(own_losses, share)
+        for member, validation_loss in zip(members, validation_losses, strict=False):
+            member.check(validation_loss, shape)
+        if checks:
+            self.stack.checkpoint([index for index, member in enumerate(members) if member.checks_since_best == 0])
+        past_best = [member.checks_since_best > 0 for member in members]
+        warm = [index for index, member in enumerate(members) if member.end_warmup_if_due(shape)]
+        if overfitted := [index for index in warm if past_best[index]]:
+            self.stack.restore(overfitted)
         return not (warm or any(member.stop_reason for member in members))
 
     def _step(self, batch: Tensor) -> Tensor:

@@ -61,6 +61,8 @@ class Member:
     best_loss: float = np.inf
     checks_since_best: int = 0
     warming_up: bool = field(init=False)
+    _hurried: bool = False  # the clock ended the warm-up, so the result depends on the machine however it stops
+    _checked_parts: int = 0  # of `training_losses`
 
     def __post_init__(self) -> None:
         self.warming_up = self.recipe.warmup > 0 and self.recipe.interval != LIKELIHOOD
@@ -73,31 +75,52 @@ class Member:
     def stop_on(self) -> Interval:
         return LIKELIHOOD if self.warming_up else self.recipe.stop_on
 
-    def record(self, losses: NDArray, validation_loss: float | None, seconds: float, shape: Shape) -> None:
-        """Take in the steps since the last check, and decide whether to stop."""
+    def record(self, losses: NDArray, seconds: float) -> None:
+        """Take in some steps."""
         self.training_losses.append(losses)
         self.steps += len(losses)
         self.seconds += seconds
+
+    def check(self, validation_loss: float | None, shape: Shape) -> None:
+        """Decide whether to stop. A member that is warming up goes on, because its interval has yet to apply."""
         if self.recipe.patience is not None and validation_loss is not None:
             self.validation_losses[self.steps] = validation_loss
             self.checks_since_best = 0 if validation_loss < self.best_loss else self.checks_since_best + 1
             self.best_loss = min(self.best_loss, validation_loss)
+        losses = np.concatenate(self.training_losses[self._checked_parts :])
+        self._checked_parts = len(self.training_losses)
         if not np.isfinite(losses).all() or losses[len(losses) // 2 :].min() > DIVERGED_LOSS:
             self.stop_reason = "diverged"
-        elif self.checks_since_best == self.recipe.patience and not self.warming_up:
-            self.stop_reason = "patience"
+        elif self.warming_up:
+            return
+        elif self.checks_since_best == self.recipe.patience:
+            self.stop_reason = "time" if self._hurried else "patience"
         elif self.steps == shape.max_iter:
-            self.stop_reason = "max_iter"
+            self.stop_reason = "time" if self._hurried else "max_iter"
         elif self.seconds >= shape.max_train_time:
             self.stop_reason = "time"
 
+    def steps_until_pause(self, shape: Shape) -> int:
+        """The steps up to the next check, or to the end of the warm-up if that comes first."""
+        end = self._last_warmup_step(shape) if self.warming_up else shape.max_iter
+        return min(shape.check_interval - self.steps % shape.check_interval, end - self.steps)
+
+    def seconds_until_pause(self, shape: Shape) -> float:
+        """A warm-up leaves half of the time to the interval."""
+        return shape.max_train_time / (2 if self.warming_up else 1) - self.seconds
+
     def end_warmup_if_due(self, shape: Shape) -> bool:
-        """The warm-up ends when it stops gaining, or at the last check within its limit and half of the steps."""
-        spent = self.steps + shape.check_interval > min(self.recipe.warmup, shape.max_iter // 2)
-        due = self.warming_up and (spent or self.checks_since_best == self.recipe.patience)
-        if due:
+        """The warm-up ends when it stops gaining, or when it has used its steps or its time."""
+        if not self.warming_up:
+            return False
+        done = self.steps >= self._last_warmup_step(shape) or self.checks_since_best == self.recipe.patience
+        self._hurried = not done and self.seconds_until_pause(shape) <= 0
+        if done or self._hurried:
             self.warming_up, self.best_loss, self.checks_since_best = False, np.inf, 0
-        return due
+        return not self.warming_up
+
+    def _last_warmup_step(self, shape: Shape) -> int:
+        return min(self.recipe.warmup, shape.max_iter // 2)
 
     def history(self) -> dict[str, NDArray]:
         return {
