@@ -3,8 +3,8 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -12,8 +12,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
+from scipy.sparse import issparse
 
 MAX_COLUMNS = 5000
+# What a cell of text came from: text that somebody wrote, a stored number, or a formula with no stored value.
+WRITTEN, STORED, UNCOMPUTED = range(3)
+SHEET = "sheet"  # stands for the separator where a spreadsheet needs none
 
 
 def tidy(text: str) -> str:
@@ -45,23 +49,64 @@ class Cells:
     table: pa.Table
     rows: NDArray | pd.Index  # what the user calls each row
     source: str = "the table"
-    semicolons: bool = False  # as the separator, which hints at decimal commas
+    separator: str = ""  # of a text file; it hints at the decimal mark
+    units: Mapping[str, str] = field(default_factory=dict)  # by column, where they are stated apart from the cells
+    origins: NDArray | None = None  # rows × columns, unless all text is `WRITTEN`
 
     @classmethod
     def of(cls, X: Any) -> Self:
-        """From a DataFrame, or anything that makes one."""
+        """From a table of pandas, Polars or Arrow, a sparse matrix, or anything that makes a DataFrame."""
         if isinstance(X, cls):
             return X
+        if hasattr(type(X), "collect"):  # a lazy frame
+            X = X.collect()
+        if hasattr(X, "__arrow_c_stream__") and not isinstance(X, pd.DataFrame | pd.Series):
+            table = _from_stream(pa.chunked_array(X))
+            return cls.of_arrow(table, pd.RangeIndex(len(table)))
+        if issparse(X):
+            check_width(X.shape[-1], "the table")
+            X = X.toarray()
         frame = X if isinstance(X, pd.DataFrame) else pd.DataFrame(X)
         check_width(frame.shape[1], "the table")
-        columns = [_column(series) for _, series in frame.items()]
-        return cls(pa.table(columns, names=[tidy(str(name)) for name in frame.columns]), frame.index)
+        columns, origins = [], None
+        for j, (_, series) in enumerate(frame.items()):
+            series = series.sparse.to_dense() if isinstance(series.dtype, pd.SparseDtype) else series
+            try:
+                columns.append(pa.array(series, from_pandas=True))
+            except (pa.ArrowException, OverflowError, TypeError):  # Python objects of several types
+                objects, absent = series.to_numpy(object), series.isna().to_numpy()
+                columns.append(pa.array(list(map(str, objects)), pa.string(), mask=absent))
+                origins = np.zeros(frame.shape, np.int8) if origins is None else origins
+                origins[[isinstance(each, float) for each in objects], j] = STORED
+        table = pa.table(columns, names=list(map(str, frame.columns)))
+        return replace(cls.of_arrow(table, frame.index), origins=origins)
+
+    @classmethod
+    def of_arrow(cls, table: pa.Table, rows: NDArray | pd.Index, source: str = "the table") -> Self:
+        check_width(table.num_columns, source)
+        columns = [_without_views(column) for column in table.columns]
+        return cls(pa.table(columns, names=[tidy(name) for name in table.column_names]), rows, source)
 
     @classmethod
     def join(cls, parts: Iterable[Self]) -> Self:
         parts = list(parts)
-        rows = np.concatenate([part.rows for part in parts])
-        return replace(parts[0], table=pa.concat_tables([part.table for part in parts]), rows=rows)
+        origins = [part.origins for part in parts if part.origins is not None]
+        return replace(
+            parts[0],
+            table=pa.concat_tables([part.table for part in parts]),
+            rows=np.concatenate([part.rows for part in parts]),
+            origins=np.concatenate(origins) if origins else None,
+        )
+
+    def take(self, indices: NDArray) -> Self:
+        origins = None if self.origins is None else self.origins[indices]
+        return replace(self, table=self.table.take(indices), rows=self.rows[indices], origins=origins)
+
+    def came_from(self, origin: int, name: str) -> NDArray:
+        """Which cells of a column were `STORED` numbers, or `UNCOMPUTED` formulas."""
+        if self.origins is None:
+            return np.zeros(len(self), bool)
+        return self.origins[:, self.table.schema.get_field_index(name)] == origin
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -95,8 +140,20 @@ class Cells:
         return spellings
 
 
-def _column(series: pd.Series) -> pa.Array:
-    try:
-        return pa.array(series, from_pandas=True)
-    except (pa.ArrowException, OverflowError, TypeError):  # Python objects of several types
-        return pa.array(series.astype(object).map(str).to_numpy(object), pa.string(), mask=series.isna().to_numpy())
+Chunks = Callable[[], Iterable[Cells]]  # reads a table from its start each time
+
+
+def _from_stream(stream: pa.ChunkedArray) -> pa.Table:
+    """A table comes as a stream of records, and a single column as one of values."""
+    if not pa.types.is_struct(stream.type):
+        return pa.table([stream], names=positions(1))
+    return pa.table(stream.flatten(), names=[each.name for each in stream.type])
+
+
+def _without_views(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Polars holds text as views, which most of Arrow's functions do not take."""
+    if pa.types.is_string_view(column.type):
+        return column.cast(pa.large_string())
+    if pa.types.is_dictionary(column.type) and pa.types.is_string_view(column.type.value_type):
+        return column.cast(pa.dictionary(column.type.index_type, pa.large_string()))
+    return column

@@ -17,7 +17,7 @@ from pyqad.detectors.state import State
 from pyqad.registry import find_factory
 from pyqad.tables import roles
 from pyqad.tables.cells import Cells, listing
-from pyqad.tables.labels import read_labels
+from pyqad.tables.labels import training_labels
 from pyqad.tables.pipeline import Pipeline
 from pyqad.tables.schema import Schema
 from pyqad.tables.scoring import Scoring
@@ -41,6 +41,7 @@ class TableDetector(OutlierDetector):
     identifiers, categorical, numeric, ignore : columns whose role should not be guessed.
     missing : further words or numbers that stand for a missing cell.
     decimal : "." or ",", for numbers that come as text and could be read either way.
+    allow_empty : score a table even if a feature that was filled at the fit has no value in any of its rows.
     validation_fraction : the share of a large table that is kept for p-values. A small one is cross-fitted.
 
     Attributes
@@ -62,6 +63,7 @@ class TableDetector(OutlierDetector):
     ignore: Names = ()
     missing: Names = ()
     decimal: str | None = None
+    allow_empty: bool = False
     random_state: int | np.random.RandomState | None = 0
     device: str = "auto"
 
@@ -69,14 +71,15 @@ class TableDetector(OutlierDetector):
         "detector": [str, HasMethods(["fit", "anomaly_score"])],
         "label": [str, None],
         "decimal": [StrOptions({".", ","}), None],
+        "allow_empty": ["boolean"],
     }
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Learn from the rows of `X` that `label` does not mark. `y` is ignored."""
+        """Learn from the rows of `X` that are no known anomalies. `y` marks those as a `label` column would."""
         self._forget_fit()
         self._validate_params()
         cells = Cells.of(X)
-        label, labels = read_labels(cells, self.label) if self.label else (None, np.zeros(len(cells)))
+        label, labels = training_labels(cells, self.label, y)
         given = {
             roles.LABEL: [label] if label else [],
             roles.IDENTIFIER: _listed(self.identifiers),
@@ -84,14 +87,14 @@ class TableDetector(OutlierDetector):
             roles.NUMBER: _listed(self.numeric),
             roles.IGNORED: _listed(self.ignore),
         }
-        self.schema_ = Schema.infer(cells, given, _listed(self.missing))
+        self.schema_ = Schema.infer(cells, given, _listed(self.missing), self.decimal)
         if suspects := self.schema_.names([roles.LIKELY_LABEL]):
             warnings.warn(
                 f"{listing(suspects)} looks like a label, so it is no feature. Name it as the label to keep its "
                 "anomalies out of training, or as categorical or numeric to learn from it",
                 stacklevel=2,
             )
-        rows = self.schema_.matrix(cells, self.decimal)[:, self.schema_.order]
+        rows = self.schema_.matrix(cells, self.decimal, self.allow_empty)[:, self.schema_.order]
         normal = rows[(labels != 1) & ~np.isnan(rows).all(1)]
         if len(normal) < MIN_ROWS:
             raise ValueError(f"{cells.source} has {len(normal)} normal rows; a fit needs at least {MIN_ROWS}")
@@ -100,6 +103,10 @@ class TableDetector(OutlierDetector):
         self.n_features_in_ = len(self.feature_names_in_)
         self._mark_fitted()
         return self
+
+    def fit_predict(self, X: Any, y: Any = None) -> NDArray:
+        """`predict` of the table that was just fitted. Unlike scikit-learn's, it passes `y` on."""
+        return self.fit(X, y).predict(X)
 
     @property
     def roles_(self) -> dict[str, str]:
@@ -125,7 +132,7 @@ class TableDetector(OutlierDetector):
 
     def scoring(self) -> Scoring:
         self._require_fit()
-        return Scoring(self, self.schema_, self._score_rows, self._explain_rows, decimal=self.decimal)
+        return Scoring(self, self.schema_, self._score_rows, self._explain_rows, allow_empty=self.allow_empty)
 
     def _fit_rows(self, normal: NDArray, anomalies: NDArray) -> None:
         rng = check_random_state(np.random.RandomState() if self.random_state is None else self.random_state)
@@ -159,7 +166,7 @@ class TableDetector(OutlierDetector):
 
     def _matrix(self, cells: Cells) -> NDArray:
         self._require_fit()
-        return self.schema_.matrix(cells, self.decimal)
+        return self.schema_.matrix(cells, allow_empty=self.allow_empty)
 
     def _score_rows(self, X: NDArray) -> NDArray:
         return -self.pipeline_.score(X[:, self.schema_.order])
@@ -171,7 +178,7 @@ class TableDetector(OutlierDetector):
         return self.pipeline_.get_state() | {"columns": np.frombuffer(self.schema_.to_json(), np.uint8)}
 
     def _set_own_state(self, state: State) -> None:
-        self.schema_ = Schema.from_json(state["columns"].tobytes(), _listed(self.missing))
+        self.schema_ = Schema.from_json(state["columns"].tobytes(), _listed(self.missing), self.decimal)
         self.pipeline_ = Pipeline.from_state(state, self._new_detector(0))
 
 

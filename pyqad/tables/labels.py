@@ -1,14 +1,48 @@
 """Which rows a label column calls anomalies."""
 
+from typing import Any
+
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from pyqad.tables import values
 from pyqad.tables.cells import Cells, listing, loose
 
-YES, NO = {"1", "yes", "y", "t"}, {"0", "no", "n", "f"}
 NORMAL = {"normal", "inlier", "nominal", "benign", "ok", "good", "valid", "legit", "legitimate", "genuine", "pass"}
 ANOMALOUS = {"anomaly", "anomalous", "outlier", "abnormal", "fraud", "attack", "malignant", "fault", "bad", "fail"}
+
+
+def training_labels(cells: Cells, label: str | None, y: Any) -> tuple[str | None, NDArray]:
+    """The label's column, if the table has one, and each row's label from that column or from `y`."""
+    name, labels = read_labels(cells, label) if label else (None, np.zeros(len(cells)))
+    if y is None:
+        return name, labels
+    flat = np.ma.asarray(y if np.ma.isMaskedArray(y) else np.asarray(y), object).filled(np.nan)
+    if flat.shape not in ((len(cells),), (len(cells), 1)):
+        raise ValueError(f"y must hold one label for each of the {len(cells):,} rows; its shape is {flat.shape}")
+    title = str(getattr(y, "name", None) or "y")
+    given = Cells.of(pd.DataFrame({title: flat.ravel()}))
+    title, keys = given.names[0], _keys(given, given.names[0])
+    column = name or cells.find(title)
+    if column and keys == _keys(cells, column):  # y is one of the table's columns, which must be no feature
+        return (name, labels) if name else read_labels(cells, column)
+    try:
+        # In scikit-learn's convention, +1 throughout says that every row is normal.
+        marked = np.zeros(len(cells)) if set(keys) == {"1"} else read_labels(given, title)[1]
+    except ValueError as error:
+        raise ValueError(
+            f"y holds {listing(sorted(set(keys)))}, so it is unclear which rows are anomalies. It must be 1 for them "
+            "and 0 for the others, or -1 and +1, and they must be the fewer. Without labels, leave y out"
+        ) from error
+    if name and not np.array_equal(marked == 1, labels == 1):
+        raise ValueError(f"y and the label column {name!r} mark different rows as anomalies; give only one of them")
+    return name, marked
+
+
+def _keys(cells: Cells, name: str) -> list[str]:
+    keys, rows = values.categories(cells.table[name])
+    return [keys[row] for row in rows]
 
 
 def read_labels(cells: Cells, label: str) -> tuple[str, NDArray]:
@@ -34,7 +68,9 @@ def read_labels(cells: Cells, label: str) -> tuple[str, NDArray]:
     if found == {"1", "-1"}:  # libraries disagree on the sign, but anomalies are the fewer
         readings = [marked({"1"}), marked({"-1"})]
     else:
-        readings = [marked(NO if loose(name).removeprefix("is") in NORMAL else YES)] if found <= YES | NO else []
+        anomaly = "0" if loose(name).removeprefix("is") in NORMAL else "1"
+        words = {word for word in found if values.TRUTH.get(word) == anomaly}
+        readings = [marked(words)] if found <= values.TRUTH.keys() else []
     for labels in readings:
         if (labels == 1).sum() < len(labels) / 2:
             return name, labels

@@ -14,6 +14,7 @@ def add_file_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--device", default="auto", metavar="D", help="auto, cpu, cuda or cuda:N")
     add = parser.add_argument_group("reading the file (seldom needed)").add_argument
     add("--missing", action="append", default=[], metavar="TEXT", help="also means a missing cell; can be repeated")
+    add("--allow-empty", action="store_true", help="take an empty column, or formulas with no value, as missing cells")
     add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark: . or ,")
     add("--separator", type=_separator, metavar="CHAR", help="between cells; tab for a tab")
     add("--header", type=int, metavar="ROW", help="the row with the columns' names; 0 for none")

@@ -132,7 +132,7 @@ class TableFile:
                     raise ValueError(f"{self.path}, row {line}: a quote is unmatched or misplaced ({error})") from error
 
             for cells in self._grid(rows(), expected, ragged=False):
-                yield replace(cells, semicolons=separator == ";")
+                yield replace(cells, separator=separator)
 
     def _excel(self, expected: Collection[str]) -> Iterator[Cells]:
         from openpyxl import load_workbook

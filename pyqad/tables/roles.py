@@ -26,6 +26,7 @@ TIME_WORDS = {"date", "time", "timestamp", "datetime", "ts", "epoch"}
 LABEL_NAME = (
     r"(is|true|ground)?(y|labels?|class|target|truth|anomaly|anomalous|outlier|fraud|attack|normal)(label|flag)?"
 )
+UNNAMED = r"Unnamed: \d+(?:\.\d+)?|\.\.\.\d+"  # what pandas and R call a column with no name
 MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 DATE_TEXT = (
     r"(?i)^(?:(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/]\d\d?[-/]\d\d(?:\d\d)?|\d\d?\. ?\d\d?\. ?\d{4})(?:$|[ T,])"
@@ -40,18 +41,24 @@ def sample(column: pa.ChunkedArray, missing: Collection[str]) -> pa.ChunkedArray
     return text if len(text) else values.filled_text(column, missing).drop_null()
 
 
-def guess_role(name: str, column: pa.ChunkedArray, missing: Collection[str]) -> str:
+def guess_role(name: str, column: pa.ChunkedArray, missing: Collection[str], leading: bool) -> str:
+    """`leading` says that no column before this one has a name."""
     text = sample(column, missing)
     if not len(text):
         return EMPTY
     if pa.types.is_temporal(column.type) or values.matches(text, DATE_TEXT).mean() > 0.5:
         return DATE
-    digits = values.bare(text, values.common_unit(text))
+    unit = values.common_unit(text)
+    digits = values.bare(text, unit)
     numeric = values.matches(digits, values.NUMBER["."]) | values.matches(digits, values.NUMBER[","])
+    if values.is_currency(unit):  # amounts in a second currency are an error, and no reason to drop the column
+        numeric |= values.matches(text, values.QUANTITY)
     whole = values.matches(text, r"^-?\d+(?:\.0+)?$")
     measured = numeric.mean() >= 0.5 and not pa.types.is_dictionary(column.type)
     distinct = len(pc.unique(text))
-    if name.startswith("__index_level_") or (name == "Unnamed: 0" and whole.all()):  # as pandas saves its index
+    series = values.numbers(text, ".", "", ())[0]
+    row_names = leading and re.fullmatch(UNNAMED, name) and (whole.all() or not measured or _is_sorted(series))
+    if row_names or name.startswith("__index_level_"):  # as pandas and R save an index
         return IDENTIFIER
     if re.fullmatch(LABEL_NAME, loose(name)) and distinct <= (2 if loose(name) == "y" else MAX_CLASSES):
         return LIKELY_LABEL
@@ -60,7 +67,6 @@ def guess_role(name: str, column: pa.ChunkedArray, missing: Collection[str]) -> 
     if not measured or padded or (word in CODE_WORDS and (whole | ~numeric).all()):
         counts = pc.value_counts(values.filled_text(column, missing).drop_null()).field("counts").to_numpy()
         return IDENTIFIER if (counts == 1).sum() > max(2, counts.sum() / 2) else CATEGORY
-    series = values.numbers(text, ".", "", ())[0]
     if len(series) >= 10 and word in TIME_WORDS and _is_sorted(series) and distinct > 1:
         return DATE
     if len(series) >= 10 and whole.all() and distinct >= 0.98 * len(text):

@@ -2,39 +2,26 @@
 
 import json
 import re
+import warnings
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from itertools import islice
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pyqad.scaling import spread
 from pyqad.tables import roles, values
-from pyqad.tables.cells import Cells, listing, loose, positions
+from pyqad.tables.cells import UNCOMPUTED, Cells, Chunks, listing, loose, positions
+from pyqad.tables.notation import Column, Source, checked_column, find_sources, holds_answers, read_column
 
-UNSEEN = -1
 STYLE_ROWS = 1000  # the first rows decide a column's decimal mark, however the table is cut into chunks
-
-
-@dataclass(frozen=True)
-class Column:
-    name: str
-    role: str
-    unit: str = ""
-    categories: list[str] = field(default_factory=list)
-
-    @cached_property
-    def indices(self) -> dict[str, int]:
-        return {key: index for index, key in enumerate(self.categories)}
-
-
-class Source(NamedTuple):
-    """Where a table has a feature, and how it writes it."""
-
-    column: Column
-    name: str
-    decimal: str | None
+# An empty column is an error if gaps, as frequent as in training, would empty it by chance less often than this.
+BY_CHANCE = 1e-6
+FEWEST_GAPS = 0.05  # any column may have these, so that up to four rows are never refused
+ALLOW_EMPTY = "give --allow-empty (in Python, allow_empty=True)"
 
 
 @dataclass(frozen=True)
@@ -43,7 +30,9 @@ class Schema:
     missing: Sequence[str] = ()  # the user's own words for "no value"
 
     @classmethod
-    def infer(cls, cells: Cells, given: Mapping[str, Iterable[str]], missing: Sequence[str] = ()) -> Self:
+    def infer(
+        cls, cells: Cells, given: Mapping[str, Iterable[str]], missing: Sequence[str] = (), decimal: str | None = None
+    ) -> Self:
         """`given` lists columns by role. The roles of the others are guessed."""
         if not len(cells):
             raise ValueError(f"{cells.source} has no rows")
@@ -52,21 +41,43 @@ class Schema:
             for name in map(cells.require, names):
                 if fixed.setdefault(name, role) != role:
                     raise ValueError(f"the column {name!r} is given two roles: {fixed[name]} and {role}")
-        columns = []
+        columns, leading = [], True
         for name in map(cells.require, cells.names):
             data = cells.table[name]
-            role = fixed.get(name) or roles.guess_role(name, data, missing)
+            role = fixed.get(name) or roles.guess_role(name, data, missing, leading)
+            leading = leading and re.fullmatch(roles.UNNAMED, name) is not None
             unit = values.common_unit(roles.sample(data, missing)) if role == roles.NUMBER else ""
             keys = set(values.categories(data)[0]) if role == roles.CATEGORY else set()
-            columns.append(Column(name, role, unit, sorted(keys - {"", "nan", *map(values.category_key, missing)})))
+            keys -= {"", "nan", *map(values.category_key, missing)}
+            keys = {values.TRUTH.get(key, key) for key in keys} if holds_answers(keys) else keys
+            columns.append(Column(name, role, unit, sorted(keys), cells.units.get(name, "")))
         schema = cls(columns, missing)
         if not schema.features:
+            schema._check_formulas(cells, [])
             raise ValueError(f"{cells.source} has no column to learn from. It has:\n{schema.describe()}")
-        return schema
+        return schema._remembering(cells.take(spread(len(cells), roles.SAMPLE_ROWS)), decimal)
+
+    def _remembering(self, sample: Cells, decimal: str | None) -> Self:
+        """With what these rows show of how each feature is written."""
+        seen = {}
+        for source in find_sources(sample, [(column, column.name) for column in self.features], self.missing, decimal):
+            cells, stray = read_column(sample, source, self.missing)
+            known = cells[np.isfinite(cells)]
+            column = replace(source.column, gaps=float((np.isnan(cells) & ~stray).mean()))
+            if column.role == roles.NUMBER:
+                column = replace(
+                    column,
+                    decimal=None if source.decimal == values.EITHER else source.decimal,
+                    separator=sample.separator,
+                    magnitude=float(np.median(np.abs(known[known != 0]))) if known.any() else 0.0,
+                    binary=bool(np.isin(known, (0, 1)).all()),
+                )
+            seen[column.name] = column
+        return replace(self, columns=[seen.get(column.name, column) for column in self.columns])
 
     @classmethod
-    def from_json(cls, text: bytes, missing: Sequence[str]) -> Self:
-        return cls([Column(**column) for column in json.loads(text)], missing)
+    def from_json(cls, text: bytes, missing: Sequence[str], decimal: str | None) -> Self:
+        return cls([Column(**{"decimal": decimal} | column) for column in json.loads(text)], missing)
 
     def to_json(self) -> bytes:
         return json.dumps([asdict(column) for column in self.columns]).encode()
@@ -95,17 +106,26 @@ class Schema:
         lines = [(role, self.names([role])) for role in present]
         return "\n".join(f"  {role}{notes.get(role, ' (unused)')}: {listing(names)}" for role, names in lines if names)
 
-    def matrix(self, cells: Cells, decimal: str | None = None) -> NDArray:
+    def matrix(self, cells: Cells, decimal: str | None = None, allow_empty: bool = False) -> NDArray:
         """Rows × features: numbers, and categories as their indices or `UNSEEN`. A missing cell is NaN."""
-        return next(self.matrices([cells], decimal))[1]
+        return next(self.matrices(lambda: [cells], decimal, allow_empty))[1]
 
     def matrices(
-        self, chunks: Iterable[Cells], decimal: str | None, kept: Collection[str] = ()
+        self, chunks: Chunks, decimal: str | None, allow_empty: bool, kept: Collection[str] = ()
     ) -> Iterator[tuple[Cells, NDArray]]:
-        sources = None
-        for cells in chunks:
-            sources = sources or self._sources(cells, decimal, kept)
-            yield cells, np.column_stack([self._read(cells, source) for source in sources])
+        sources: list[Source] = []
+        for index, cells in enumerate(chunks()):
+            if index == 0:
+                located = list(zip(self.features, self.locate(cells, kept), strict=True))
+                head = cells.take(np.arange(STYLE_ROWS)) if len(cells) > STYLE_ROWS else cells
+                sources = find_sources(head, located, self.missing, decimal)
+            if not allow_empty:
+                self._check_formulas(cells, [*kept, *(source.name for source in sources)])
+            X = np.column_stack([checked_column(cells, source, self.missing) for source in sources])
+            if index == 0 and not allow_empty:
+                empty = [source for source, gaps in zip(sources, np.isnan(X).all(0), strict=True) if gaps]
+                self._check_empty(cells, [source for source in empty if source.column.gaps < 1], chunks)
+            yield cells, X
 
     def locate(self, cells: Cells, kept: Collection[str] = ()) -> list[str]:
         """What `cells` calls each feature. Only where one side has no names do positions count."""
@@ -128,43 +148,32 @@ class Schema:
             raise ValueError(f"{cells.source} lacks the columns {listing(absent)}; it has {listing(cells.names)}")
         return [str(here) for here in found.values()]
 
-    def _sources(self, cells: Cells, decimal: str | None, kept: Collection[str]) -> list[Source]:
-        located = list(zip(self.features, self.locate(cells, kept), strict=True))
-        written = {
-            name: values.bare(values.filled_text(cells.table[name][:STYLE_ROWS], self.missing), column.unit)
-            for column, name in located
-            if column.role == roles.NUMBER and not values.is_numeric(cells.table[name].type) and not decimal
-        }
-        votes = {name: values.decimal_votes(text) for name, text in written.items()}
-        marks, total = {}, sum(votes.values())
-        for name, text in written.items():
-            if vote := votes[name] or total:
-                marks[name] = "." if vote > 0 else ","
-            elif cells.semicolons and (unclear := values.matches(text, values.AMBIGUOUS)).any():
-                raise _stray_cell(cells, name, unclear)
-        return [Source(column, name, marks.get(name, decimal)) for column, name in located]
+    def _check_formulas(self, cells: Cells, read: Collection[str]) -> None:
+        if cells.origins is None:
+            return
+        used = {loose(name) for name in [*read, *(c.name for c in self.columns if c.role != roles.IGNORED)]}
+        for row, j in np.argwhere((cells.origins == UNCOMPUTED) & [loose(name) in used for name in cells.names])[:1]:
+            raise ValueError(
+                f"{cells.place(row, cells.names[j])} is a formula with no stored value. Open the workbook in a "
+                f"spreadsheet program, recalculate and save it; or, to take such cells as missing, {ALLOW_EMPTY}"
+            )
 
-    def _read(self, cells: Cells, source: Source) -> NDArray:
-        column, data = source.column, cells.table[source.name]
-        if column.role == roles.NUMBER:
-            numbers, stray = values.numbers(data, source.decimal, column.unit, self.missing)
-            if stray.any():
-                raise _stray_cell(cells, source.name, stray)
-            return numbers
-        keys, rows = values.categories(data)
-        absent = values.MISSING.union(map(values.category_key, self.missing))  # NA may also be North America
-        return np.array([column.indices.get(key, np.nan if key in absent else UNSEEN) for key in keys], float)[rows]
-
-
-def _stray_cell(cells: Cells, name: str, stray: NDArray) -> ValueError:
-    row = int(stray.argmax())
-    text = str(cells.table[name][row].as_py()).strip()
-    if any(re.match(pattern, text) for pattern in values.NUMBER.values()) and "e" not in text.lower():
-        problem = "has a decimal mark that is unclear, or unlike the others'; correct it, or give --decimal . or ,"
-    else:
-        problem = (
-            "is not a finite number. Correct it, or give --missing with that text if it means no value; "
-            "if the column holds no measurements, fit with --categorical or --id"
-        )
-    others = f" ({stray.sum() - 1} more such cells follow)" if stray.sum() > 1 else ""
-    return ValueError(f"{cells.place(row, name)}: {text[:60]!r} {problem}{others}")
+    def _check_empty(self, first: Cells, empty: list[Source], chunks: Chunks) -> None:
+        """These features have no value in the `first` chunk. Look ahead for one, before any result is given."""
+        if not empty:
+            return
+        rows = len(first)
+        for cells in islice(chunks(), 1, None):
+            rows += len(cells)
+            empty = [source for source in empty if np.isnan(checked_column(cells, source, self.missing)).all()]
+            if not empty:
+                return
+        if lost := [source.name for source in empty if max(source.column.gaps, FEWEST_GAPS) ** rows < BY_CHANCE]:
+            raise ValueError(
+                f"{first.source} has no value for {listing(lost)} in any of its {rows:,} rows, unlike the training "
+                f"table. Check how it was exported; or, to score the rows by their other columns, {ALLOW_EMPTY}"
+            )
+        if rows > 1 and (unusual := [source.name for source in empty if not source.column.gaps]):
+            warnings.warn(
+                f"{first.source} has no value for {listing(unusual)}, unlike the training table", stacklevel=2
+            )

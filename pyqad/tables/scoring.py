@@ -14,13 +14,13 @@ from numpy.typing import NDArray
 
 from pyqad.detectors.outlier import OutlierDetector, conformal_p_values
 from pyqad.tables import roles
-from pyqad.tables.cells import Cells, positions, tidy
-from pyqad.tables.schema import Column, Schema
+from pyqad.tables.cells import Cells, Chunks, positions, tidy
+from pyqad.tables.notation import Column
+from pyqad.tables.schema import Schema
 
 RESULTS = ("anomaly_score", "p_value", "alarm", "top_features")
 EXPLAINED = ("alarms", "all", "none")
 MINOR = 0.1  # of a row's largest gain; a feature below it is not named
-Chunks = Callable[[], Iterable[Cells]]
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,7 @@ class Scoring:
     top: int = 3
     keep: Sequence[str] = ()  # columns to pass through beside the identifiers; "all" for every one
     decimal: str | None = None
+    allow_empty: bool = False
     takes_gaps: bool = True
 
     def __post_init__(self) -> None:
@@ -58,10 +59,10 @@ class Scoring:
         schema = Schema([Column(name, roles.NUMBER) for name in columns])
         return cls(detector, schema, on_rows("score_samples"), on_rows("explain"), takes_gaps=False)
 
-    def with_options(self, missing: Iterable[str] = (), decimal: str | None = None, **options: Any) -> Self:
-        """`missing` adds to the fit's words for a missing cell, and `decimal` replaces its mark."""
+    def with_options(self, missing: Iterable[str] = (), allow_empty: bool = False, **options: Any) -> Self:
+        """`missing` and `allow_empty` add to what the fit was given."""
         schema = replace(self.schema, missing=[*self.schema.missing, *missing])
-        return replace(self, schema=schema, decimal=decimal or self.decimal, **options)
+        return replace(self, schema=schema, allow_empty=allow_empty or self.allow_empty, **options)
 
     def results(self, chunks: Chunks) -> Iterator[pa.Table]:
         """A table for each chunk, row for row. A false-discovery rate reads the chunks twice."""
@@ -97,7 +98,7 @@ class Scoring:
             return None, 0.0
 
     def _matrices(self, chunks: Chunks) -> Iterator[tuple[Cells, NDArray]]:
-        for cells, X in self.schema.matrices(chunks(), self.decimal, self.keep):
+        for cells, X in self.schema.matrices(chunks, self.decimal, self.allow_empty, self.keep):
             if not self.takes_gaps and np.isnan(X).any():
                 row, feature = np.argwhere(np.isnan(X))[0]
                 place = cells.place(row, self.schema.locate(cells, self.keep)[feature])

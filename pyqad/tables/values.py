@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
@@ -14,8 +15,27 @@ MISSING = frozenset(
     {"", "-", "--", "–", "—", ".", "?", "na", "n/a", "n.a.", "<na>", "nan", "-nan", "nat", "null", "\\n", "none"}
     | {"missing", "#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
 )
-GROUPING = " '’\u00a0\u202f\u2009"
-CURRENCY = "[$€£¥₹]"
+# True and false as people write them, and as Excel does in its main languages.
+TRUE_WORDS = "1 true t yes y on wahr ja j vrai oui verdadero sí si verdadeiro sim vero waar prawda tak pravda ano sant"
+FALSE_WORDS = "0 false f no n off falsch nein faux non falso não onwaar nee fałsz nie nepravda ne falskt nej"
+TRUTH = dict.fromkeys(TRUE_WORDS.split(), "1") | dict.fromkeys(FALSE_WORDS.split(), "0")
+
+SPACES = " \u00a0\u202f\u2009"
+GROUPING = SPACES + "'’"
+# Not any three capitals will do: "INV 1042" is an identifier. Codes that are also words, such as TOP, are left out.
+CURRENCY_CODES = (
+    "AED AFN AMD AOA ARS AUD AZN BAM BDT BGN BHD BOB BRL BTC BWP BYN CAD CHF CLP CNY COP CRC CZK DKK DOP DZD EGP ETB "
+    "EUR GBP GEL GHS GTQ HKD HNL HRK HUF IDR ILS INR IQD IRR ISK JMD JOD JPY KES KGS KHR KRW KWD KZT LBP LKR MAD MDL "
+    "MKD MMK MNT MUR MXN MYR MZN NAD NGN NIO NOK NPR NZD OMR PAB PEN PHP PKR PLN PYG QAR RMB RON RSD RUB RWF SAR SEK "
+    "SGD THB TND TRY TTD TWD TZS UAH UGX USD UYU UZS VES VND XAF XCD XOF XPF ZAR ZMW"
+)
+CURRENCY_SIGNS = "$€£¥₹₩₽₺₪₫₴₦₱฿¢￥"
+CURRENCY = (
+    rf"(?:[A-Z]{{0,3}}[{CURRENCY_SIGNS}]|{CURRENCY_CODES.replace(' ', '|')}"
+    r"|(?:[kK]r|S?Fr|Rs|Rp|RM|KSh|Ksh|Kč|zł|Ft|lei|TL|S/)\.?)"
+)
+SAME_CURRENCY = {"€": "EUR", "£": "GBP", "$": "USD", "US$": "USD", "R$": "BRL", "₹": "INR", "Kč": "CZK", "zł": "PLN"}
+EITHER = "either"  # as a decimal mark: nothing tells which it is, so a cell must have only one reading
 
 
 def _number_pattern(decimal: str, grouping: str) -> str:
@@ -23,20 +43,33 @@ def _number_pattern(decimal: str, grouping: str) -> str:
     return rf"^[+-]?(?:{whole}(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+)(?:[eE][+-]?[0-9]+)?$"
 
 
-# By decimal mark. With none known, a comma is never guessed at.
+# By decimal mark. None is how programs write numbers: with a point, and never a comma.
 NUMBER = {
     ".": _number_pattern(".", GROUPING + ","),
     ",": _number_pattern(",", GROUPING + "."),
     None: _number_pattern(".", GROUPING),
 }
-AMBIGUOUS = r"^[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
 DIGITS = rf"[0-9.,][0-9.,{GROUPING}]*"
-QUANTITY = rf"^[-+−(]?(?:{CURRENCY}\s?-?{DIGITS}|{DIGITS}[^0-9.,:()\-][^0-9]{{0,6}})\)?$"
-_LOOKS_NUMERIC = re.compile(rf"[-+−(]?{CURRENCY}?[.,]?[0-9][0-9.,{GROUPING}]*([eE][+-]?[0-9]+)?[-)%]?")
+# The rand's R needs its space, as R10.4 is a code.
+QUANTITY = (
+    rf"^[-+−(]?(?:(?P<before>{CURRENCY}|R[{SPACES}])[{SPACES}]*[-+−(]?{DIGITS}[-–]?"
+    rf"|{DIGITS}(?:[-–)][{SPACES}]+)?(?P<after>[^0-9.,:()\-–{GROUPING}][^0-9()]{{0,6}}))\)?$"
+)
+_LOOKS_NUMERIC = re.compile(
+    rf"[-+−(]?(?:{CURRENCY}\s?-?)?[.,]?[0-9][0-9.,{GROUPING}]*(?:[eE][+-]?[0-9]+)?(?:[-)%]|{CURRENCY})?"
+)
 
 
 def looks_numeric(cell: str) -> bool:
     return _LOOKS_NUMERIC.fullmatch(cell.strip()) is not None
+
+
+def is_currency(unit: str) -> bool:
+    return re.fullmatch(CURRENCY, unit) is not None
+
+
+def same_unit(one: str, other: str) -> bool:
+    return SAME_CURRENCY.get(one, one) == SAME_CURRENCY.get(other, other)
 
 
 def is_numeric(kind: pa.DataType) -> bool:
@@ -61,20 +94,32 @@ def matches(text: pa.ChunkedArray, pattern: str) -> NDArray:
     return pc.match_substring_regex(text, pattern).fill_null(False).to_numpy()
 
 
+def units(text: pa.ChunkedArray) -> dict[str, int]:
+    """How many of these cells have each currency or unit."""
+    parts = pc.extract_regex(text.filter(matches(text, QUANTITY)), QUANTITY).flatten()
+    found = pc.utf8_trim_whitespace(pc.binary_join_element_wise(*parts, pa.scalar("", text.type)))
+    return {each["values"]: each["counts"] for each in pc.value_counts(found).to_pylist()}
+
+
 def common_unit(text: pa.ChunkedArray) -> str:
-    """The currency sign or unit that nearly every one of these filled cells has, if there is one."""
-    quantities = text.filter(matches(text, QUANTITY))
-    units = pc.replace_substring_regex(quantities, rf"^[-+−(0-9.,{GROUPING}]+|[-)0-9.,{GROUPING}]+$", "")
-    counts = [(each["counts"], each["values"]) for each in pc.value_counts(units).to_pylist()]
-    count, unit = max(counts, default=(0, ""))
-    return unit if count >= 0.9 * len(text) else ""
+    """The unit that nearly all of these filled cells have. Of amounts and percentages, half are enough."""
+    counts = units(text)
+    unit = max(sorted(counts), key=counts.__getitem__, default="")
+    if is_currency(unit) or unit == "%":
+        return unit if sum(counts.values()) >= 0.5 * len(text) else ""
+    return unit if counts.get(unit, 0) >= 0.9 * len(text) else ""
 
 
 def bare(text: pa.ChunkedArray, unit: str) -> pa.ChunkedArray:
     """Without the unit, and with a plain minus in front for each way of writing a negative number."""
     if unit:
-        text = pc.utf8_trim_whitespace(pc.replace_substring(text, unit, "", max_replacements=1))
-    if matches(text, r"−|[-)]$").any():
+        spellings = [each for each in {unit, *SAME_CURRENCY, *SAME_CURRENCY.values()} if same_unit(each, unit)]
+        sign = "|".join(rf"\Q{each}\E" for each in sorted(spellings, key=len, reverse=True))
+        text = pc.replace_substring_regex(
+            text, rf"^([-+−(]?)(?:{sign})[{SPACES}]*|[{SPACES}]*(?:{sign})(\)?)$", r"\1\2"
+        )
+    if matches(text, r"−|[-–)]$").any():
+        text = pc.replace_substring_regex(text, r"([0-9][.,])[-–]+$", r"\100")  # a price of 12,- is not negative
         text = pc.replace_substring_regex(text, r"^(?:\((.+)\)|(.+)-|−(.+))$", r"-\1\2\3")
     return text
 
@@ -87,14 +132,25 @@ def decimal_votes(text: pa.ChunkedArray) -> int:
 def numbers(
     column: pa.ChunkedArray, decimal: str | None, unit: str, missing: Collection[str]
 ) -> tuple[NDArray, NDArray]:
-    """The values, NaN where missing, and which cells hold something other than a finite number."""
+    """The values, NaN where missing, and which cells hold something other than one finite number."""
     if is_numeric(column.type) or pa.types.is_boolean(column.type):
         values, stray = column.cast(pa.float64(), safe=False).to_numpy(), np.zeros(len(column), bool)
+    elif decimal == EITHER:
+        values, stray = _parse_either(as_text(column), unit, missing)
     else:
         values, stray = _parse(as_text(column), decimal, unit, missing)
     if codes := [float(marker) for marker in missing if re.match(NUMBER[None], marker) and marker[-1].isdigit()]:
         values = np.where(np.isin(values, codes), np.nan, values)
     return values, stray | np.isinf(values)
+
+
+def _parse_either(text: pa.ChunkedArray, unit: str, missing: Collection[str]) -> tuple[NDArray, NDArray]:
+    by_point, no_point = _parse(text, ".", unit, missing)
+    if not matches(text, "[.,]").any():
+        return by_point, no_point
+    by_comma, no_comma = _parse(text, ",", unit, missing)
+    two_readings = np.abs(by_point - by_comma) > 0
+    return np.where(no_point, by_comma, by_point), (no_point & no_comma) | two_readings
 
 
 def _parse(text: pa.ChunkedArray, decimal: str | None, unit: str, missing: Collection[str]) -> tuple[NDArray, NDArray]:
@@ -110,9 +166,13 @@ def _parse(text: pa.ChunkedArray, decimal: str | None, unit: str, missing: Colle
     digits = pc.replace_substring_regex(
         pc.if_else(valid, digits, None), f"[{GROUPING}{'.' if decimal == ',' else ','}]", ""
     )
-    values = pc.replace_substring(digits, ",", ".").cast(pa.float64()).to_numpy()
-    if unit == "%":  # as a spreadsheet stores it
-        values = np.where(matches(text, "%"), values / 100, values)
+    digits = pc.replace_substring(digits, ",", ".")
+    if unit != "%":
+        return digits.cast(pa.float64()).to_numpy(), ~valid & text.is_valid().to_numpy()
+    # A spreadsheet stores 1.1% as 0.011. An exponent gives exactly that number, and a division does not.
+    percent, exponent = matches(text, "%"), matches(digits, "[eE]")
+    digits = pc.if_else(percent & ~exponent, pc.replace_substring_regex(digits, r"(.)$", r"\1e-2"), digits)
+    values = digits.cast(pa.float64()).to_numpy() / np.where(percent & exponent, 100, 1)
     return values, ~valid & text.is_valid().to_numpy()
 
 
@@ -127,3 +187,10 @@ def category_key(text: str) -> str:
     key = tidy(text.strip().strip('"\0')).casefold()
     whole = re.fullmatch(r"(-?)0*([1-9][0-9]*|0)(?:[.,]0{1,2})?", key)
     return whole[1] + whole[2] if whole else {"true": "1", "false": "0"}.get(key, key)
+
+
+def plain_key(key: str) -> str:
+    """A category's key as a spreadsheet keeps it: 1,50 is 1.5, 19% is 0.19, and a date has no time of midnight."""
+    if number := re.fullmatch(r"(-?[0-9]*[.,]?[0-9]+(?:e[-+]?[0-9]{1,3})?) ?(%?)", key):
+        return str(Decimal(number[1].replace(",", ".")).scaleb(-2 * len(number[2])).normalize())
+    return re.sub(r"(?<=[0-9])[ t]00:00(?::00(?:\.0+)?)?$", "", key)

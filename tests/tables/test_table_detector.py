@@ -21,7 +21,7 @@ def quick(**options):
 
 @pytest.fixture(scope="module")
 def detector():
-    return pyqad.TableDetector(pyqad.AutoDetector(max_iter=400)).fit(sales(2500))
+    return pyqad.TableDetector(pyqad.AutoDetector(max_iter=400), allow_empty=True).fit(sales(2500))
 
 
 def alarms(detector, X, level=0.05):
@@ -89,7 +89,7 @@ def test_where_new_categories_are_common_they_do_not_drown_anomalies():
     def with_customers(table):
         return table.assign(customer=[f"c{i}" for i in np.random.default_rng(len(table)).zipf(1.3, len(table))])
 
-    detector, new = quick().fit(with_customers(sales(2500))), with_customers(NEW)
+    detector, new = quick(allow_empty=True).fit(with_customers(sales(2500))), with_customers(NEW)
     assert detector.roles_["customer"] == "category"
     assert alarms(detector, new) < 0.09
     assert alarms(detector, new.assign(weight=new["weight"] + 4), 0.02) > 0.9
@@ -112,7 +112,7 @@ def test_a_rows_score_does_not_depend_on_its_company(detector):
 
 def test_a_fit_is_repeatable_in_any_order_of_columns_and_survives_saving():
     table = sales(120).assign(**{"höhe/m": 0.5})
-    first = quick(missing=["-999"]).fit(table)
+    first = quick(missing=["-999"], allow_empty=True).fit(table)
     loaded = files.from_bytes(files.to_bytes(clone(first).fit(table.iloc[:, ::-1])))
     odd = table[:40].assign(size=-999, shop=["west", "north"] * 20)
     pd.testing.assert_frame_equal(loaded.report(odd), first.report(odd), check_exact=True)

@@ -1,0 +1,184 @@
+"""A fitted column: how the training table wrote it, and what a later table's cells mean by that."""
+
+import re
+import warnings
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from pyqad.tables import roles, values
+from pyqad.tables.cells import STORED, Cells
+
+UNSEEN = -1
+POINT_SEPARATORS = ("", ",", " ")  # with these, 1.234 has a decimal point unless something speaks against it
+
+
+@dataclass(frozen=True)
+class Column:
+    """The defaults say that nothing is known."""
+
+    name: str
+    role: str
+    unit: str = ""  # as its cells have it
+    categories: list[str] = field(default_factory=list)
+    stated_unit: str = ""  # as a row of units or a spreadsheet's format has it
+    decimal: str | None = None
+    separator: str | None = None  # of the file that had this decimal mark
+    magnitude: float = 0.0  # the median size of its numbers other than zero
+    binary: bool = False  # whether its numbers are all 0 or 1
+    gaps: float = 1.0  # the share of its cells that are missing
+
+    def index(self, key: str) -> int | None:
+        """Of a category, also if a later table spells the same number or truth value in another way."""
+        if key in self._indices:
+            return self._indices[key]
+        return self._other_spellings.get(self._meaning(key))
+
+    def _meaning(self, key: str) -> str:
+        return values.TRUTH[key] if self._answers and key in values.TRUTH else values.plain_key(key)
+
+    @cached_property
+    def _answers(self) -> bool:
+        return holds_answers(self.categories)
+
+    @cached_property
+    def _indices(self) -> dict[str, int]:
+        return {key: index for index, key in enumerate(self.categories)}
+
+    @cached_property
+    def _other_spellings(self) -> dict[str, int]:
+        return {self._meaning(key): index for key, index in self._indices.items()}
+
+
+def holds_answers(keys: Collection[str]) -> bool:
+    """Whether categories are yes and no, with at most one more, such as "unknown". Elsewhere F and N are letters."""
+    others = [key for key in keys if key not in values.TRUTH and key not in values.MISSING]
+    both = {"0", "1"} <= {values.TRUTH.get(key) for key in keys}
+    return not others or (both and len(others) == 1 and not values.looks_numeric(others[0]))
+
+
+class Source(NamedTuple):
+    """Where a table has a column, and how it writes its numbers."""
+
+    column: Column
+    name: str
+    unit: str = ""
+    decimal: str | None = None
+
+
+def find_sources(
+    cells: Cells, located: Sequence[tuple[Column, str]], missing: Collection[str], decimal: str | None = None
+) -> list[Source]:
+    """How these rows write each fitted column, which they know by the name beside it. `decimal` is the user's word."""
+    units, votes = {}, {}
+    for column, name in located:
+        if column.role == roles.NUMBER:
+            data = cells.table[name]
+            text = values.filled_text(data[:0] if values.is_numeric(data.type) else data, missing)
+            units[name] = _unit(cells, column, name, text.drop_null())
+            written = text.filter(~cells.came_from(STORED, name)[: len(text)])
+            votes[name] = values.decimal_votes(values.bare(written, units[name]))
+    shown = {name: "." if vote > 0 else "," for name, vote in votes.items() if vote}
+    total, marks = sum(votes.values()), set(shown.values())
+    as_before = all(
+        column.separator in (None, cells.separator) and column.decimal in (None, shown.get(name, column.decimal))
+        for column, name in located
+    )
+
+    def mark(column: Column, name: str) -> str | None:
+        if name in shown:  # a few cells against the rest of the table do not settle what 1.234 is
+            return shown[name] if votes[name] * total >= 0 or shown[name] == column.decimal else values.EITHER
+        if column.decimal and as_before:
+            return column.decimal
+        if marks:
+            return next(iter(marks)) if len(marks) == 1 else values.EITHER
+        return None if cells.separator in POINT_SEPARATORS and column.decimal != "," else values.EITHER
+
+    return [Source(column, name, units.get(name, ""), decimal or mark(column, name)) for column, name in located]
+
+
+def _unit(cells: Cells, column: Column, name: str, text: pa.ChunkedArray) -> str:
+    """The unit that this table's cells may have."""
+    known, stated = column.unit or column.stated_unit, cells.units.get(name)
+    if known and stated and not values.same_unit(known, stated):
+        raise ValueError(
+            f"{cells.source}: the column {name!r} is in {stated!r}, but the model was fitted on {known!r}; convert it"
+        )
+    if not known and values.is_currency(unit := values.common_unit(text)):
+        warnings.warn(
+            f"{cells.source}: {name!r} is in {unit}. The training table named no currency, so it counts as the same",
+            stacklevel=2,
+        )
+        return unit
+    return known or ("%" if column.magnitude else "")
+
+
+def read_column(cells: Cells, source: Source, missing: Collection[str]) -> tuple[NDArray, NDArray]:
+    """Numbers, or categories as their indices or `UNSEEN`, with NaN for a missing cell; and the stray cells."""
+    column, data = source.column, cells.table[source.name]
+    if column.role != roles.NUMBER:
+        keys, rows = values.categories(data)
+        absent = values.MISSING.union(map(values.category_key, missing))  # NA may also be North America
+        found = [(column.index(key), np.nan if key in absent else UNSEEN) for key in keys]
+        indices = np.array([otherwise if index is None else index for index, otherwise in found], float)
+        return indices[rows], np.zeros(len(cells), bool)
+    numbers, stray = values.numbers(data, source.decimal, source.unit, missing)
+    if source.decimal != "." and (stored := cells.came_from(STORED, source.name)).any():
+        exact, infinite = values.numbers(data, ".", source.unit, missing)
+        numbers, stray = np.where(stored, exact, numbers), np.where(stored, infinite, stray)
+    if column.binary and stray.any():
+        keys, rows = values.categories(data)
+        truths = np.array([values.TRUTH.get(key, np.nan) for key in keys], float)[rows]
+        numbers, stray = np.where(stray, truths, numbers), stray & np.isnan(truths)
+    return numbers, stray
+
+
+def checked_column(cells: Cells, source: Source, missing: Collection[str]) -> NDArray:
+    """`read_column`, or an error that names the first cell with no clear meaning."""
+    numbers, stray = read_column(cells, source, missing)
+    if stray.any():
+        raise _error(cells, source, stray, _problem(cells.table[source.name].filter(stray)[:1], source))
+    if source.unit == "%" and source.column.magnitude:
+        _check_percentages(cells, source, numbers)
+    return numbers
+
+
+def _check_percentages(cells: Cells, source: Source, numbers: NDArray) -> None:
+    """12.5% is 0.125 in one table and 12.5 in another. Where the sign came or went, the numbers' size must agree."""
+    data, had_sign = cells.table[source.name], source.column.unit == "%"
+    if values.is_numeric(data.type):
+        has_sign = np.zeros(len(cells), bool)
+    else:
+        has_sign = pc.ends_with(pc.utf8_rtrim(values.as_text(data), values.SPACES + ")"), "%").fill_null(False)
+    changed = (np.asarray(has_sign) != had_sign) & (np.abs(numbers) > 0)
+    if changed.any():
+        ratio = np.median(np.abs(numbers[changed])) / source.column.magnitude
+        if ratio > 10 if had_sign else ratio < 0.1:
+            problem = "lacks the % sign that" if had_sign else "has a % sign, unlike what"
+            raise _error(cells, source, changed, f"{problem} the model's column has, so it may be off by 100 times")
+
+
+def _problem(cell: pa.ChunkedArray, source: Source) -> str:
+    text, unit = values.filled_text(cell, ()), source.column.unit or source.column.stated_unit
+    digits = values.bare(text, source.unit)[0].as_py() or ""
+    if any(re.match(pattern, digits) for pattern in values.NUMBER.values()) and "e" not in digits.lower():
+        return "has a decimal mark that is unclear, or unlike the others'; correct it, or give --decimal . or ,"
+    if unit and (found := values.units(text)) and unit not in found:
+        return f"is not in {unit!r}, as the column is; convert it, or fit with --categorical or --ignore"
+    return (
+        "is not a finite number. Correct it, or give --missing with that text if it means no value; "
+        "if the column holds no measurements, fit with --categorical or --id"
+    )
+
+
+def _error(cells: Cells, source: Source, stray: NDArray, problem: str) -> ValueError:
+    row = int(stray.argmax())
+    text = str(cells.table[source.name][row].as_py()).strip()
+    others = f" ({stray.sum() - 1} more such cells follow)" if stray.sum() > 1 else ""
+    return ValueError(f"{cells.place(row, source.name)}: {text[:60]!r} {problem}{others}")
