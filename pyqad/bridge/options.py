@@ -1,9 +1,8 @@
 """The bridge's command-line options, apart from it so that `--help` imports nothing heavy."""
 
-import json
-from argparse import ArgumentParser, ArgumentTypeError
-from typing import Any
+from argparse import ArgumentParser
 
+from pyqad.assignments import assignment
 from pyqad.studies.defaults import SCALINGS
 
 
@@ -38,7 +37,7 @@ def experiment_parser() -> ArgumentParser:
     add("--model", required=True, help="a name, or package.module:Class")
     add("--interval", metavar="L:R", help="for the models that take one (default: 0:1)")
     add("--space", choices=["default", "published"], default="default", help="the search space")
-    add("--fix", metavar="NAME=VALUE", type=_assignment, action="append", default=[], help="fix a hyperparameter")
+    add("--fix", metavar="NAME=VALUE", type=assignment, action="append", default=[], help="fix a hyperparameter")
     add_scaling_argument(parser)
     add("--time-limit", type=float, metavar="SECONDS", help="of training per run; a slower run fails")
     add("--device", default="auto", metavar="D", help="auto, cpu, cuda or cuda:N")
@@ -46,13 +45,3 @@ def experiment_parser() -> ArgumentParser:
     add("--datadir", metavar="DIR", help="the root of upstream's results (default: data in the checkout)")
     add("--out", metavar="DIR", help="the HDF5 store (default: pyqad in the datadir)")
     return parser
-
-
-def _assignment(text: str) -> tuple[str, Any]:
-    name, equals, value = text.partition("=")
-    if not (name and equals):
-        raise ArgumentTypeError(f"expected NAME=VALUE; got {text!r}")
-    try:
-        return name, json.loads(value)
-    except json.JSONDecodeError:
-        return name, value

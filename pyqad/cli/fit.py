@@ -1,11 +1,11 @@
 """Learn what the rows of a table normally look like, and save the model."""
 
-import json
 import sys
 from argparse import ArgumentParser
 from pathlib import Path
 from typing import Any
 
+from pyqad.assignments import assignment
 from pyqad.tables.options import add_file_arguments, add_names_argument, split_names, table_file
 
 
@@ -16,7 +16,16 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--overwrite", action="store_true", help="replace that file even if it is no model")
     add("--model", default="auto", help="auto, maf, sptn, knn, ... (default: %(default)s)")
     add("--interval", metavar="L:R", help="the quantile interval of the loss, such as 0.05:1")
-    add("--set", dest="settings", nargs="+", action="extend", default=[], metavar="KEY=VALUE", help="hyperparameters")
+    add(
+        "--set",
+        dest="settings",
+        type=assignment,
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="KEY=VALUE",
+        help="hyperparameters",
+    )
     add("--seed", type=int, default=0, metavar="N", help="default: %(default)s")
     add("--label", metavar="COLUMN[=VALUE]", help="marks known anomalies, which are kept out of training")
     add_names_argument(parser, "--id", "identifiers", "columns to pass through to the scores, not to learn from")
@@ -32,7 +41,7 @@ def run(
     overwrite: bool,
     model: str,
     interval: str | None,
-    settings: list[str],
+    settings: list[tuple[str, Any]],
     seed: int,
     **rest: Any,
 ) -> int:
@@ -44,7 +53,7 @@ def run(
     cells = table_file(table, rest).read()
     for role in ("identifiers", "ignore", "categorical", "numeric"):
         rest[role] = split_names(rest[role], cells.names)
-    inner = _detector(model, settings + ([f"interval={interval}"] if interval else []))
+    inner = _detector(model, settings + ([("interval", interval)] if interval else []))
     detector = TableDetector(inner, alpha=getattr(inner, "alpha", TableDetector.alpha), random_state=seed, **rest)
     detector.fit(cells).save(out.resolve())
     print(f"Saved {out}: {type(inner).__name__} on {len(cells):,} rows of {table}", file=sys.stderr)
@@ -52,7 +61,7 @@ def run(
     return 0
 
 
-def _detector(model: str, settings: list[str]) -> Any:
+def _detector(model: str, settings: list[tuple[str, Any]]) -> Any:
     from inspect import signature
 
     from pyqad.intervals import as_interval
@@ -62,16 +71,8 @@ def _detector(model: str, settings: list[str]) -> Any:
     if factory.__name__.lower() not in MODELS or not hasattr(factory, "save"):
         raise ValueError(f"a model file cannot hold {model!r}; choose from {', '.join(MODELS)}")
     known, parameters = signature(factory).parameters, {}
-    for key, equals, text in (setting.partition("=") for setting in settings):
-        if not equals or key not in known:
+    for key, value in settings:
+        if key not in known:
             raise ValueError(f"{model} has no setting {key!r}; give KEY=VALUE with one of {', '.join(known)}")
-        parameters[key] = as_interval(text) if key == "interval" else _value(text)
+        parameters[key] = as_interval(value) if key == "interval" else value
     return factory(**parameters)
-
-
-def _value(text: str) -> Any:
-    """As JSON or Python writes it; anything else, `none` too, is text."""
-    try:
-        return json.loads({"True": "true", "False": "false", "None": "null"}.get(text, text))
-    except ValueError:
-        return text

@@ -18,7 +18,7 @@ def training_labels(cells: Cells, label: str | None, y: Any) -> tuple[str | None
     name, labels = read_labels(cells, label) if label else (None, np.zeros(len(cells)))
     if y is None:
         return name, labels
-    flat = np.ma.asarray(y if np.ma.isMaskedArray(y) else np.asarray(y), object).filled(np.nan)
+    flat: NDArray = np.ma.asarray(y if np.ma.isMaskedArray(y) else np.asarray(y), object).filled(np.nan)
     if flat.shape not in ((len(cells),), (len(cells), 1)):
         raise ValueError(f"y must hold one label for each of the {len(cells):,} rows; its shape is {flat.shape}")
     title = str(getattr(y, "name", None) or "y")
