@@ -9,21 +9,26 @@ from pyqad.bridge.filing import filed_name, path_segment
 from pyqad.bridge.locations import Julia, julia_package
 from pyqad.bridge.options import experiment_parser
 from pyqad.bridge.transports import OLDEST_FOR_JULIACALL
-from pyqad.files import write_atomically
 from pyqad.intervals import as_interval, interval_text
+from pyqad.outputs import SCRIPT, Output
 from pyqad.registry import find_factory, takes
 
-MARK = "# Written by `pyqad wrappers`."
-HEAD = f"""#!/bin/bash
+HEAD = """#!/bin/bash
 #SBATCH --time=24:00:00
 #SBATCH --nodes=1 --ntasks=1 --cpus-per-task=1
 #SBATCH --mem=8G
-{MARK} Arguments: max_seed dataset sampling contamination
+# Written by `pyqad wrappers`. Arguments: max_seed dataset sampling contamination
 """
 
 
 def write_wrappers(
-    folder: Path, checkout: Path, julia: Julia, models: Sequence[str], intervals: Sequence[str], options: Sequence[str]
+    folder: Path,
+    checkout: Path,
+    julia: Julia,
+    models: Sequence[str],
+    intervals: Sequence[str],
+    options: Sequence[str],
+    overwrite: bool = False,
 ) -> list[Path]:
     """One script per model and interval. `options` go on to experiment.jl."""
     if julia.version >= OLDEST_FOR_JULIACALL:
@@ -42,11 +47,10 @@ def write_wrappers(
                 'export OMP_NUM_THREADS="${OMP_NUM_THREADS:-1}"\n'
                 f'exec {shlex.join(command)} "$@" {shlex.join(own)}\n'
             )
-    for path in scripts:
-        if path.exists() and MARK not in path.read_text(errors="replace"):
-            raise FileExistsError(f"{path} was not written by pyqad; move it away first")
     folder.mkdir(parents=True, exist_ok=True)
-    for path, script in scripts.items():
-        write_atomically(path, script.encode())
-        path.chmod(path.stat().st_mode | 0o111)
+    outputs = [Output(path, "wrapper", SCRIPT, overwrite, executable=True) for path in scripts]
+    for output in outputs:
+        output.check()
+    for output in outputs:
+        output.write(scripts[output.path].encode())
     return list(scripts)

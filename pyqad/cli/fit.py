@@ -13,7 +13,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("table", type=Path, metavar="FILE", help="CSV, TSV, Parquet, Excel or NumPy; mostly normal rows")
     add("-o", "--out", type=Path, required=True, metavar="MODEL.h5")
-    add("--overwrite", action="store_true", help="replace that file even if it is no model")
+    add("--overwrite", action="store_true", help="replace that file even if it is not an unchanged earlier model")
     add("--model", default="auto", help="auto, maf, sptn, knn, ... (default: %(default)s)")
     add("--interval", metavar="L:R", help="the quantile interval of the loss, such as 0.05:1")
     add(
@@ -45,17 +45,18 @@ def run(
     seed: int,
     **rest: Any,
 ) -> int:
-    from pyqad.detectors.files import is_model_file
+    from pyqad.detectors.files import to_bytes
+    from pyqad.outputs import HDF5, Output
     from pyqad.tables.detector import TableDetector
-    from pyqad.tables.writing import check_output
 
-    check_output(out, [table], lambda path: overwrite or is_model_file(path))
+    output = Output(out, "model", HDF5, overwrite, [table])
+    output.check()
     cells = table_file(table, rest).read()
     for role in ("identifiers", "ignore", "categorical", "numeric"):
         rest[role] = split_names(rest[role], cells.names)
     inner = _detector(model, settings + ([("interval", interval)] if interval else []))
     detector = TableDetector(inner, alpha=getattr(inner, "alpha", TableDetector.alpha), random_state=seed, **rest)
-    detector.fit(cells).save(out.resolve())
+    output.write(to_bytes(detector.fit(cells)))
     print(f"Saved {out}: {type(inner).__name__} on {len(cells):,} rows of {table}", file=sys.stderr)
     print(detector.schema_.describe(), file=sys.stderr)
     return 0

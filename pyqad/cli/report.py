@@ -8,7 +8,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("folder", metavar="DIR")
     add("-o", "--out", metavar="FILE", help="default: DIR/report.html")
-    add("--overwrite", action="store_true", help="replace FILE even if it is not an earlier report")
+    add("--overwrite", action="store_true", help="replace FILE even if it is not an unchanged earlier report")
 
 
 def run(**options: Any) -> int:

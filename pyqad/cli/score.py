@@ -4,7 +4,6 @@ import sys
 from argparse import ArgumentParser
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("model", type=Path, metavar="MODEL.h5")
     add("table", type=Path, metavar="FILE", help="CSV, TSV, Parquet, Excel or NumPy")
     add("-o", "--out", type=Path, metavar="FILE", help=".csv, .tsv, .parquet or .xlsx (default: standard output)")
-    add("--overwrite", action="store_true", help="replace that file even if it holds no scores")
+    add("--overwrite", action="store_true", help="replace that file even if it is not an unchanged earlier output")
     rate = parser.add_mutually_exclusive_group().add_argument
     rate("--fpr", "--alpha", type=float, metavar="RATE", help="share of normal rows with an alarm (default: 0.05)")
     rate("--fdr", type=float, metavar="RATE", help="share of the alarms that may be false")
@@ -29,10 +28,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(model: Path, table: Path, out: Path | None, overwrite: bool, device: str, **options: Any) -> int:
     from pyqad.detectors.files import load
     from pyqad.tables.scoring import Scoring
-    from pyqad.tables.writing import check_output, write_file, write_text
+    from pyqad.tables.writing import scores_output, write_file, write_text
 
-    if out:
-        check_output(out, [model, table], lambda path: overwrite or _holds_scores(path))
+    output = None if out is None or str(out) == "-" else scores_output(out, overwrite, [model, table])
     file, detector = table_file(table, options), load(model, device=device)
     scoring = detector.scoring() if hasattr(detector, "scoring") else Scoring.of_plain(detector)
     expected = [column.name for column in scoring.schema.columns]
@@ -48,17 +46,6 @@ def run(model: Path, table: Path, out: Path | None, overwrite: bool, device: str
                 totals["alarms"] += int(result["alarm"].to_numpy().sum())
             yield result
 
-    write_file(out, counted()) if out else write_text(sys.stdout.buffer, counted())
+    write_file(output, counted()) if output else write_text(sys.stdout.buffer, counted())
     print("Scored", ", ".join(f"{count:,} {what}" for what, count in totals.items()), file=sys.stderr)
     return 0
-
-
-def _holds_scores(path: Path) -> bool:
-    """Whether it has nothing after the results, where a reviewer's notes would be."""
-    from pyqad.tables.reading import TableFile
-    from pyqad.tables.scoring import RESULTS
-
-    with suppress(ValueError):
-        names = next(TableFile(path, header=1).chunks()).names
-        return any(tuple(names[-count:]) == RESULTS[:count] for count in (1, 3, 4))
-    return False

@@ -12,12 +12,19 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--models", default=defaults.MODELS, help="names or package.module:Class (default: %(default)s)")
     add("--intervals", default=defaults.INTERVALS, help="quantile intervals (default: %(default)s)")
     add("--out", metavar="DIR", help="default: scripts/experiments_tabular in the checkout")
+    add("--overwrite", action="store_true", help="replace scripts even if somebody has changed them")
     add_library_arguments(parser)
     add("options", nargs="*", metavar="-- OPTION", help="passed on to experiment.jl, such as -- --space published")
 
 
 def run(
-    models: str, intervals: str, out: str | None, checkout: str | None, julia: str | None, options: list[str]
+    models: str,
+    intervals: str,
+    out: str | None,
+    checkout: str | None,
+    julia: str | None,
+    overwrite: bool,
+    options: list[str],
 ) -> int:
     from pyqad.bridge.locations import chosen_julia, find_checkout, julia_on_path
     from pyqad.bridge.wrappers import write_wrappers
@@ -27,5 +34,5 @@ def run(
         raise FileNotFoundError("Julia is not on PATH; give a Julia 1.6 as --julia or PYQAD_JULIA")
     folder = Path(out) if out else library / "scripts" / "experiments_tabular"
     names = [name.strip() for name in models.split(",")]
-    print(*write_wrappers(folder, library, found, names, intervals.split(","), options), sep="\n")
+    print(*write_wrappers(folder, library, found, names, intervals.split(","), options, overwrite), sep="\n")
     return 0

@@ -24,6 +24,7 @@ CHUNK_CELLS = 500_000
 MIN_CHUNK_ROWS = 1000
 EXCEL, PARQUET, NUMPY = (".xlsx", ".xlsm"), (".parquet", ".pq"), (".npy", ".npz")
 UNREAD = (".xls", ".xlsb", ".ods", ".json", ".jsonl", ".h5", ".pkl", ".feather", ".zip")
+NOT_TEXT = (*EXCEL, *PARQUET, *NUMPY, *UNREAD)
 TOTALS = ("total", "totals", "grand total", "sum")
 Numbered = tuple[int, Row]  # a row after its number in the file
 

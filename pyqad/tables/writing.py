@@ -1,58 +1,48 @@
-"""Results as CSV, TSV, Parquet or Excel: whole or not at all, and never over somebody's data."""
+"""Results as CSV, TSV, Parquet or Excel, in which the user's text stays text."""
 
 import csv
 import io
-import os
-from collections.abc import Callable, Iterable, Iterator
+import math
+import re
+import warnings
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from pyqad.tables.reading import EXCEL, NUMPY, PARQUET, UNREAD
+from pyqad.outputs import ZIP, Output
+from pyqad.tables.reading import NOT_TEXT, PARQUET
 from pyqad.tables.values import as_text, is_numeric, matches
 
-EXCEL_ROWS = 1_048_575
+EXCEL_ROWS, EXCEL_COLUMNS, EXCEL_CHARACTERS = 1_048_575, 16_384, 32_767
+NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 FORMULA = r"^\s*[=+\-@]"
 SIGNED_NUMBER = r"^\s*[+\-][0-9.,]*(?:[eE][+\-]?[0-9]+)?\s*$"
 
 
-def check_output(path: Path, inputs: Iterable[Path], replaceable: Callable[[Path], bool]) -> None:
-    """Before any work is done. An existing file must be empty, or `replaceable`."""
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"cannot write {path}: the folder {path.parent} does not exist")
-    if not path.exists():
-        return
-    if not path.is_file():
-        raise ValueError(f"cannot write {path}: it is not a regular file")
-    if any(each.exists() and path.samefile(each) for each in inputs):
-        raise ValueError(f"cannot write {path}: it is also an input")
-    if path.stat().st_size and not replaceable(path):
-        raise FileExistsError(f"{path} exists, and is no earlier output of this command; --overwrite replaces it")
-
-
-def write_file(path: Path, tables: Iterator[pa.Table]) -> None:
+def scores_output(path: Path, overwrite: bool, inputs: Sequence[Path]) -> Output:
+    """Checked at once, so that no work is done in vain."""
     suffix = path.suffix.lower()
-    if suffix in (*NUMPY, *UNREAD, ".gz", ".xlsm"):
+    output = Output(path, "table of scores", ZIP if suffix == ".xlsx" else None, overwrite, inputs)
+    output.check()
+    if suffix in (*NOT_TEXT, ".gz") and suffix not in (*PARQUET, ".xlsx"):
         raise ValueError(f"cannot write {path}: the results can be a .csv, .tsv, .parquet or .xlsx file")
-    path = path.resolve()
-    with TemporaryDirectory(".partial", f".{path.name}.", path.parent) as folder:
-        with (aside := Path(folder, path.name)).open("wb") as stream:
-            if suffix in PARQUET:
-                _write_parquet(stream, tables)
-            elif suffix in EXCEL:
-                _write_excel(stream, tables)
-            else:
-                write_text(stream, tables, "\t" if suffix == ".tsv" else ",")
-            stream.flush()
-            os.fsync(stream.fileno())
-        if path.exists():
-            aside.chmod(path.stat().st_mode)
-        aside.replace(path)
+    return output
+
+
+def write_file(output: Output, tables: Iterator[pa.Table]) -> None:
+    suffix = output.path.suffix.lower()
+    with output.open() as stream:
+        if suffix in PARQUET:
+            _write_parquet(stream, tables)
+        elif suffix == ".xlsx":
+            _write_excel(stream, tables)
+        else:
+            write_text(stream, tables, "\t" if suffix == ".tsv" else ",")
 
 
 def write_text(stream: IO[bytes], tables: Iterator[pa.Table], separator: str = ",") -> None:
@@ -92,16 +82,20 @@ def _write_parquet(stream: IO[bytes], tables: Iterator[pa.Table]) -> None:
 
 def _write_excel(stream: IO[bytes], tables: Iterator[pa.Table]) -> None:
     from openpyxl import Workbook
-    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
+    from openpyxl.cell.cell import WriteOnlyCell
 
     def cell(value: Any) -> Any:
+        if isinstance(value, float) and not math.isfinite(value):  # a sheet has no such numbers
+            value = None if math.isnan(value) else str(value)
         if not isinstance(value, str):
             return value
-        text = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub("\ufffd", value))
+        text = WriteOnlyCell(sheet, _fit_for_a_cell(value))
         text.data_type = "s"  # or a leading = would make it a formula
         return text
 
     first, book, rows = next(tables), Workbook(write_only=True), 0
+    if first.num_columns > EXCEL_COLUMNS:
+        raise ValueError(f"a sheet holds at most {EXCEL_COLUMNS:,} columns; write CSV or Parquet")
     sheet = book.create_sheet("scores")
     try:
         sheet.append([cell(name) for name in first.column_names])
@@ -115,6 +109,16 @@ def _write_excel(stream: IO[bytes], tables: Iterator[pa.Table]) -> None:
     finally:
         sheet.close()
     book.save(stream)
+
+
+def _fit_for_a_cell(text: str) -> str:
+    """A workbook does not open if a cell is too long, or has a character that XML forbids."""
+    text = NOT_XML.sub("\ufffd", text)
+    units = text.encode("utf-16-le")  # in which Excel counts
+    if len(units) <= 2 * EXCEL_CHARACTERS:
+        return text
+    warnings.warn(f"text is cut to the {EXCEL_CHARACTERS:,} characters that a cell holds; CSV keeps all", stacklevel=2)
+    return units[: 2 * EXCEL_CHARACTERS].decode("utf-16-le", "ignore")
 
 
 def _is_short(column: pa.ChunkedArray) -> bool:

@@ -12,10 +12,8 @@ from pyqad import __version__
 from pyqad.analysis.report import sections
 from pyqad.analysis.report.verdict import caveats, counted, verdict
 from pyqad.analysis.results import FAILED, MISSING, UNDEFINED, Results
-from pyqad.files import write_atomically
+from pyqad.outputs import HTML, Output
 from pyqad.store.folder import read_results
-
-SIGNATURE = b'<!DOCTYPE html>\n<html lang="en" data-generator="pyqad">'
 
 
 def write_report(
@@ -23,17 +21,16 @@ def write_report(
 ) -> Path:
     """Write one self-contained HTML page on a results folder, by default as its report.html, and return its path.
 
-    An earlier report is replaced. Any other file is replaced only with `overwrite`.
+    An earlier report is replaced if nobody has changed it. Any other file is replaced only with `overwrite`.
     """
     folder = Path(folder)
     path = folder / "report.html" if out is None else Path(out)
     if path.is_dir():
         raise IsADirectoryError(f"{path} is a folder; name a file such as {path / 'report.html'}")
-    if path.exists() and not overwrite:
-        with path.open("rb") as stream:
-            if stream.read(len(SIGNATURE)) != SIGNATURE:
-                raise FileExistsError(f"{path} exists and is no pyqad report; name another file, or ask to overwrite")
-    write_atomically(path, _page(folder).encode(errors="replace"))
+    output = Output(path, "report", HTML, overwrite)
+    if out is not None or folder.is_dir():  # a mistaken folder is better named by the reader of results
+        output.check()
+    output.write(_page(folder).encode(errors="replace"))
     return path
 
 
