@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol, Self, TypeVar, runtime_checkable
 import numpy as np
 from numpy.typing import NDArray
 
-from pyqad.errors import FitError, describe
+from pyqad.errors import FitError, describe, lack_of_memory_as_fit_error
 
 
 @runtime_checkable
@@ -55,7 +55,8 @@ class Stacking(NamedTuple):
 def attempt(fit: Callable[..., object], *args: Any, **kwargs: Any) -> Outcome:
     started = perf_counter()
     try:
-        fit(*args, **kwargs)
+        with lack_of_memory_as_fit_error():
+            fit(*args, **kwargs)
     except Exception as error:  # a user's detector can fail in any way; the outcome carries the reason
         return Outcome(perf_counter() - started, error)
     return Outcome(perf_counter() - started)
@@ -63,17 +64,23 @@ def attempt(fit: Callable[..., object], *args: Any, **kwargs: Any) -> Outcome:
 
 def fit_each(detectors: Sequence[Detector], Xs: Sequence[Any], X_vals: Sequence[Any]) -> list[Outcome]:
     """Fit every detector, in stacks where its class can. A failure is an outcome and stops no other fit."""
-    by_class = defaultdict(list)
+    by_class: dict[Any, list[int]] = defaultdict(list)
     for index, detector in enumerate(detectors):
         by_class[type(detector)].append(index)
     outcomes: dict[int, Outcome] = {}
     for kind, indices in by_class.items():
-        if hasattr(kind, "fit_stack"):
+        if _stacks_its_own_fit(kind):
             group = ([items[i] for i in indices] for items in (detectors, Xs, X_vals))
             outcomes.update(zip(indices, kind.fit_stack(*group), strict=True))
         else:
             outcomes.update((i, attempt(detectors[i].fit, Xs[i], X_val=X_vals[i])) for i in indices)
     return [outcomes[index] for index in range(len(detectors))]
+
+
+def _stacks_its_own_fit(kind: Any) -> bool:
+    """A subclass that replaces `fit` alone has changed the fit, which an inherited `fit_stack` would not know."""
+    owner = next(base for base in kind.__mro__ if base is object or {"fit", "fit_stack"} & vars(base).keys())
+    return "fit_stack" in vars(owner)
 
 
 def fit_many(detectors: Sequence[D], Xs: Sequence[Any], X_vals: Sequence[Any] | None = None) -> list[D]:

@@ -10,6 +10,8 @@ SAMPLE_ROWS = 50_000  # enough to fix a scale
 ROWS_PER_STRAY = 500  # at most one cell in this many, and at least one, can count as stray at each end
 TAIL_START = 6.0  # in standard deviations
 LARGEST = float(np.finfo(np.float64).max)
+CONSTANT_TOLERANCE = 1e-6  # relative; a constant is still the same after a trip through float32
+CONSTANT_STEP = 3.0  # in standard deviations
 
 
 def spread(rows: int, count: int) -> NDArray:
@@ -24,18 +26,31 @@ def thin(X: NDArray, count: int) -> NDArray:
 
 
 def moments(X: NDArray, where: NDArray | bool = True) -> tuple[NDArray, NDArray]:
-    """Each column's mean and standard deviation. A column that is constant up to rounding gets scale 1."""
+    """Each column's mean and standard deviation. That of a column which is constant up to rounding is 0."""
     magnitude = np.abs(X).max(0, where=where, initial=np.finfo(np.float64).tiny)
     relative = np.where(where, X, 0) / magnitude  # so that no square overflows
     deviation = relative.std(0, where=where)
     constant = deviation < 1e-14
-    return relative.mean(0, where=where) * magnitude, np.where(constant, 1.0, deviation * magnitude)
+    return relative.mean(0, where=where) * magnitude, np.where(constant, 0.0, deviation * magnitude)
+
+
+def standardised(X: NDArray, centre: NDArray, scale: NDArray) -> NDArray:
+    """A constant column shows nothing of its unit, so all of its other values are one fixed step away."""
+    with np.errstate(over="ignore"):
+        if scale.all():
+            return (X - centre) / scale
+        constant = scale == 0
+        scaled = (X - centre) / np.where(constant, 1, scale)
+    changes = scaled[:, constant]
+    changed = np.abs(changes) > CONSTANT_TOLERANCE * np.abs(centre[constant])
+    scaled[:, constant] = np.where(changed, np.copysign(CONSTANT_STEP, changes), 0)
+    return scaled
 
 
 @dataclass(frozen=True)
 class Scaler:
     centre: NDArray
-    scale: NDArray
+    scale: NDArray  # 0 for a constant column, which is left out of the Jacobian and is sampled as that constant
     inner: NDArray  # (2, features): each column's range without its most extreme cells
 
     @classmethod
@@ -54,13 +69,17 @@ class Scaler:
         return _tamed(X, self.inner)
 
     def standardise(self, X: NDArray) -> NDArray:
-        with np.errstate(over="ignore"):
-            return (X - self.centre) / self.scale
+        return standardised(X, self.centre, self.scale)
+
+    @property
+    def units(self) -> NDArray:
+        """`scale`, with 1 for a constant column."""
+        return np.where(self.scale == 0, 1, self.scale)
 
     def transform(self, X: NDArray) -> tuple[NDArray, NDArray | float]:
         """Standardise, and compress the far tails logarithmically. Also returns log |det| of the Jacobian."""
         scaled = self.standardise(X)
-        log_determinant = -np.log(self.scale).sum()
+        log_determinant = -np.log(self.units).sum()
         far = np.abs(scaled) > TAIL_START
         if not far.any():
             return scaled, log_determinant

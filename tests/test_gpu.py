@@ -42,7 +42,7 @@ class OffDevice(TorchDispatchMode):
 
 @pytest.mark.parametrize("name", STACKED)
 def test_a_step_stays_on_the_device_and_never_waits_for_it(name, monkeypatch):
-    jobs = [Job.check(make(name, interval=interval, max_iter=5, warmup=0), X, None) for interval in INTERVALS]
+    jobs = [Job.check(make(name, interval=interval, max_iter=5, warmup=0), X, None, {}) for interval in INTERVALS]
     members = [job.start({})[0] for job in jobs]
     shape = replace(jobs[0].shape, device=torch.device("meta"))
     monkeypatch.setitem(loop.MAX_RECORDED_WEIGHTS, "meta", 0)

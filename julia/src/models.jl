@@ -88,21 +88,25 @@ checked_matrix(X::AbstractMatrix{<:Real}) = Matrix{Float64}(X)
 checked_matrix(X) = throw(ArgumentError("expected a features × rows matrix of numbers; got a $(typeof(X))"))
 
 "One score for each column of `X`; higher is more anomalous."
-function predict(model::Model, X)
+predict(model::Model, X) = ask_fitted(model, "score"; X=checked_matrix(X))
+
+"Write a fitted model to an HDF5 file that `PyQAD.load` and Python's `pyqad.load` read. This calibrates its alarms."
+function save(path::AbstractString, model::Model)
+    model.handle !== nothing && isempty(model.state) &&
+        throw(ArgumentError("$model cannot be saved: its class needs get_state and set_state"))
+    ask_fitted(model, "save"; path=abspath(path))
+    nothing
+end
+
+"Ask Python about a fitted model. If that Python no longer has it, it is first restored from its state."
+function ask_fitted(model::Model, operation; arguments...)
     model.handle === nothing && throw(ArgumentError("$model is not fitted; call fit! first"))
-    scores = request("score"; token=model.handle.token, X=checked_matrix(X))
-    scores === nothing || return scores
+    answer = request(operation; token=model.handle.token, arguments...)
+    answer === nothing || return answer
     isempty(model.state) && throw(BridgeError(
         "the Python that fitted $model is gone. Fit it again, or give its class get_state and set_state."))
     model.handle = Handle(request("restore"; model=model_name(model), parameters=model.parameters, state=model.state))
-    predict(model, X)
-end
-
-"Write a fitted model to an HDF5 file that `PyQAD.load` and Python's `pyqad.load` read."
-function save(path::AbstractString, model::Model)
-    model.handle === nothing && throw(ArgumentError("$model is not fitted; call fit! first"))
-    isempty(model.state) && throw(ArgumentError("$model cannot be saved: its class needs get_state and set_state"))
-    request("save"; path=abspath(path), state=model.state)
+    ask_fitted(model, operation; arguments...)
 end
 
 """

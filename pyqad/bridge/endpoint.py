@@ -16,7 +16,6 @@ from pyqad import __version__
 from pyqad.bridge.options import experiment_parser
 from pyqad.bridge.wire import Message, plain
 from pyqad.detectors import files
-from pyqad.files import write_atomically
 from pyqad.protocol import Detector, checked_scores, fit_each
 from pyqad.registry import find_factory, takes
 from pyqad.studies.handling import handed_over, history_of, show_anomalies, summary_of
@@ -72,8 +71,12 @@ def restore(model: str, parameters: Mapping[str, Any], state: NDArray) -> str:
     return _keep(files.from_bytes(state.tobytes(), device=device, factory=_bound(model, parameters)))
 
 
-def save(path: str, state: NDArray) -> None:
-    write_atomically(Path(path), state.tobytes())
+def save(token: str, path: str) -> bool | None:
+    """None for a model that was fitted by another Python, or has been freed."""
+    if token not in OBJECTS:
+        return None
+    files.save(OBJECTS[token], path)
+    return True
 
 
 def load(path: str, model: str | None, parameters: Mapping[str, Any]) -> Message:
@@ -109,7 +112,7 @@ def _bound(model: str, parameters: Mapping[str, Any]) -> partial[Detector]:
 
 
 def _described(detector: Detector) -> Message:
-    state = files.to_bytes(detector) if hasattr(detector, "get_state") else b""
+    state = files.to_bytes(detector, calibrate=False) if files.can_be_saved(detector) else b""
     return summary_of(detector) | {"history": history_of(detector), "state": state}
 
 

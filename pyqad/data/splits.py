@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from pyqad.data.datasets import Dataset
 from pyqad.digests import digest
-from pyqad.scaling import moments
+from pyqad.scaling import moments, standardised
 
 
 class Part(NamedTuple):
@@ -36,7 +36,7 @@ class Split:
     def standardised(self) -> "Split":
         """Scaled by the training rows alone: statistics of all rows would leak the labels."""
         centre, scale = moments(self.train.X.astype(np.float64))
-        return Split(*(Part((X - centre) / scale, y) for X, y in self.parts))
+        return Split(*(Part(standardised(X, centre, scale), y) for X, y in self.parts))
 
 
 def split_dataset(dataset: Dataset, seed: int, contamination: float = 0.0) -> Split:

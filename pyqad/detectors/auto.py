@@ -15,22 +15,28 @@ from pyqad.detectors.inputs import checked_rows, checked_training_rows, checked_
 from pyqad.detectors.maf import MAF
 from pyqad.detectors.neighbour_density import MAX_ROWS, NeighbourDensity
 from pyqad.detectors.neural import COUNT, STEPS
-from pyqad.detectors.outlier import OutlierDetector, Partition
+from pyqad.detectors.outlier import ValidatingDetector
+from pyqad.detectors.partition import HoldOut, Partition
+from pyqad.detectors.repeats import Repeats, without_copies
 from pyqad.detectors.state import State, nest, unnest
+from pyqad.errors import FitError
 from pyqad.protocol import Outcome, Space, Stacking, attempt, fit_each
 from pyqad.scaling import thin
 
 NOISE_LEVELS = (0.1, 0.3)
 TYPICAL_ROWS = 500
 CHUNK_CELLS = 500_000
+# A row is never its own neighbour, and the flows have a minor say. So the score favours a training row only once
+# the flows have drawn it this often, or less often in a table with more columns than this.
+VISITS, WIDE_TABLE = 20, 25
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class AutoDetector(OutlierDetector):
+class AutoDetector(ValidatingDetector):
     """A neighbour density, two flows and broad reference densities, in one score. See docs/models.md.
 
-    It scores the rows of its own table as fairly as new ones. Its score is not a normalised density, and its
-    model file holds up to 10,000 of the training rows. `OutlierDetector` lists the other hyperparameters.
+    Its score is not a normalised density, and its model file holds up to 10,000 of the training rows.
+    `ValidatingDetector` and `OutlierDetector` list the other hyperparameters.
 
     Parameters
     ----------
@@ -49,10 +55,10 @@ class AutoDetector(OutlierDetector):
 
     search_space: ClassVar[Space] = {"max_labels": [0, MAX_ROWS]}
     _plain_state: ClassVar[tuple[str, ...]] = (
-        *OutlierDetector._plain_state,
-        *("weights_", "labelled_weights_", "frontier_", "n_iter_", "n_params_"),
+        *ValidatingDetector._plain_state,
+        *("weights_", "labelled_weights_", "frontier_", "anomalies_", "n_iter_", "n_params_"),
     )
-    _parameter_constraints: ClassVar[dict[str, Any]] = OutlierDetector._parameter_constraints | {
+    _parameter_constraints: ClassVar[dict[str, Any]] = ValidatingDetector._parameter_constraints | {
         "max_iter": [COUNT],
         "max_labels": [STEPS],
         "device": [str, torch.device],
@@ -80,13 +86,11 @@ class AutoDetector(OutlierDetector):
             raise ValueError("a model file holds no validation rows to weigh labels against; fit again first")
         self.anomalies_ = thin(checked_rows(self, X), MAX_ROWS).copy()
         self.evidence_: Evidence = self.evidence_.with_anomalies(self.anomalies_)
-        normal = self.evidence_.terms(self.rows_.held_out[: self.rows_.stopping])
+        normal = self.evidence_.terms(self.rows_.stopping)
         self.labelled_weights_ = labelled_weights(normal, self.evidence_.terms(self.anomalies_), self.weights_)
         unlabelled, labelled = normal[:, : len(self.weights_)] @ self.weights_, normal @ self.labelled_weights_
         self.frontier_ = np.array([unlabelled.max() + spread_of(unlabelled), labelled.max()])
-        if hasattr(self, "calibration_"):
-            del self.calibration_
-        self._calibrate(self.rows_)
+        self._prepare_calibration(self.rows_, memorised=self.calibrator_.memorised)
         return self
 
     @staticmethod
@@ -97,7 +101,7 @@ class AutoDetector(OutlierDetector):
             if outcomes[index].error is None:
                 twins[twin_key(each, Xs[index], X_vals[index])].append(index)
         leaders = [detectors[group[0]] for group in twins.values()]
-        jobs = [(flow, each.rows_.train, each.rows_.held_out[:1]) for each in leaders for flow in each.flows_]
+        jobs = [(flow, each.rows_.train, each.rows_.stopping[:1]) for each in leaders for flow in each.flows_]
         trained = iter(fit_each(*zip(*jobs, strict=True)) if jobs else [])
         for leader, group in zip(leaders, twins.values(), strict=True):
             flows = [next(trained) for _ in leader.flows_]
@@ -106,6 +110,8 @@ class AutoDetector(OutlierDetector):
                 outcomes[index] = Outcome(seconds + sum(each.seconds for each in (outcomes[index], *flows)), error)
                 if error is None:
                     detectors[index]._take_fit_of(leader)
+                elif isinstance(error, FitError):
+                    detectors[index].failure_ = str(error)
         return outcomes
 
     def stacking(self, rows: int, features: int) -> Stacking:
@@ -128,34 +134,37 @@ class AutoDetector(OutlierDetector):
         self._forget_fit()
         self._validate_params()
         X = checked_training_rows(self, X, minimum=3 if X_val is None else 2)
-        X_val = None if X_val is None else checked_validation_rows(self, X_val)
         state = self.random_state
         rng = np.random.default_rng(state.randint(2**31) if isinstance(state, np.random.RandomState) else state)
-        self.rows_ = Partition.draw(X, X_val, self.validation_fraction, rng)
+        if X_val is None:
+            self.rows_ = HoldOut.draw(Repeats.of(X), self.validation_fraction, rng).of(X)
+        else:
+            self.rows_ = Partition.of_given(X, checked_validation_rows(self, X_val))
         self.flows_ = self._flows(int(rng.integers(2**31)))
 
     def _finish(self, flows: Sequence[Outcome]) -> None:
         for outcome in flows:
             outcome.check()
-        rows = self.rows_
-        typical = np.concatenate([thin(rows.train, TYPICAL_ROWS), rows.held_out[: rows.stopping]])
-        self.evidence_ = Evidence.fit(self.flows_, rows.train, typical)
+        for flow in self.flows_:
+            flow._give_scores_only()
+        rows, distinct = self.rows_, without_copies(self.rows_.train)
+        typical = np.concatenate([thin(rows.train, TYPICAL_ROWS), rows.stopping])
+        self.evidence_ = Evidence.fit(self.flows_, distinct if len(distinct) > 1 else rows.train, typical)
         self.weights_: NDArray = unlabelled_weights(self.evidence_.terms(typical))
         self.n_iter_ = self.max_iter
         self.n_params_ = sum(flow.n_params_ for flow in self.flows_) + self.evidence_.normal.rows.size
-        self._calibrate(rows)
-        self.rows_ = rows._replace(train=np.empty((len(rows.train), 0)))  # from here on, only their count matters
+        visits = self.max_iter * self.flows_[0].batchsize / len(rows.train)
+        self._prepare_calibration(rows, memorised=visits * max(1, rows.train.shape[1] / WIDE_TABLE) >= VISITS)
+        self.rows_ = self.calibrator_.rows or rows  # of a large table, only a sample is kept
 
     def _take_fit_of(self, leader: "AutoDetector") -> None:
         for name in [name for name in vars(leader) if name.endswith("_")]:
             setattr(self, name, getattr(leader, name))
         self._mark_fitted()
 
-    def _fit_twins(self, twins: Sequence[Self], Xs: Sequence[NDArray]) -> None:
-        super()._fit_twins(twins, Xs)
-        if hasattr(self, "anomalies_"):
-            for twin in twins:
-                twin.learn_anomalies(self.anomalies_)
+    def _fit_again(self, Xs: Sequence[NDArray], X_val: NDArray | None) -> Sequence[Self]:
+        others = super()._fit_again(Xs, X_val)
+        return [each.learn_anomalies(self.anomalies_) for each in others] if hasattr(self, "anomalies_") else others
 
     def _score_rows(self, X: NDArray) -> NDArray:
         parts = np.array_split(X, min(len(X), 1 + len(X) * max(X.shape[1], 32) // CHUNK_CELLS))

@@ -2,6 +2,7 @@
 
 import warnings
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -12,52 +13,75 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics.pairwise import pairwise_kernels
 from sklearn.svm import OneClassSVM
 
-from pyqad.detectors.inputs import checked_rows, checked_training_rows
-from pyqad.detectors.state import State, StatefulDetector, nest, unnest
-from pyqad.protocol import Space, Stacking
+from pyqad.detectors.inputs import checked_training_rows, checked_validation_rows
+from pyqad.detectors.outlier import OutlierDetector
+from pyqad.detectors.partition import Partition
+from pyqad.detectors.state import State, nest, unnest
+from pyqad.protocol import Outcome, Space, Stacking, attempt
 from pyqad.scaling import Scaler, thin
 
 # Far enough for any ranking, and near enough that distances and polynomial kernels stay finite.
 FARTHEST = 1e30
 
 
-class Baseline(StatefulDetector, ABC):
-    """Standardises on its training rows, and needs no validation rows."""
+@dataclass
+class ScaledRows:
+    """A table that is ready to be learnt. Baselines that are fitted on it together share one."""
+
+    rows: Partition
+    scaler: Scaler
+    X: NDArray  # the scaled training rows
+    search: Any = None  # the neighbour search among them, once a detector has made one
+
+
+def _scaled(scaler: Scaler, X: NDArray) -> NDArray:
+    return scaler.standardise(X).clip(-FARTHEST, FARTHEST)
+
+
+class Baseline(OutlierDetector, ABC):
+    """Standardises on its training rows, and trains on all of them. `OutlierDetector` explains `alpha`."""
 
     def fit(self, X: Any, y: Any = None, *, X_val: Any = None) -> Self:
-        self._fit(self._fit_scaler(X))
-        self._mark_fitted()
+        """Learn from all of `X`. The normal rows `X_val` serve only the calibration. `y` is ignored."""
+        self.fit_stack([self], [X], [X_val])[0].check()
         return self
 
-    def anomaly_score(self, X: Any) -> NDArray:
-        """Higher is more anomalous."""
-        self._require_fit()
-        return self._score(self._scaled(checked_rows(self, X)))
+    @staticmethod
+    def fit_stack(detectors: Sequence["Baseline"], Xs: Sequence[Any], X_vals: Sequence[Any]) -> list[Outcome]:
+        tables: dict[tuple[int, int], ScaledRows] = {}
+        return [attempt(each._fit_on, X, X_val, tables) for each, X, X_val in zip(detectors, Xs, X_vals, strict=True)]
 
-    def score_samples(self, X: Any) -> NDArray:
-        """Higher is more normal."""
-        return -self.anomaly_score(X)
-
-    def _fit_scaler(self, X: Any) -> NDArray:
+    def _fit_on(self, X: Any, X_val: Any, tables: dict[tuple[int, int], ScaledRows]) -> None:
         self._forget_fit()
-        X = checked_training_rows(self, X, minimum=2)
-        self.scaler_ = Scaler.fit(X)
-        return self._scaled(X)
+        self._validate_params()
+        with self._fitting():
+            key, X = (id(X), id(X_val)), checked_training_rows(self, X, minimum=2)
+            if X_val is not None:
+                X_val = checked_validation_rows(self, X_val) if len(X_val) else X[:0]
+            if key not in tables:
+                scaler = Scaler.fit(X)
+                tables[key] = ScaledRows(Partition.whole(X, X_val), scaler, _scaled(scaler, X))
+            self.scaler_ = tables[key].scaler
+            self._fit(tables[key])
+        self._prepare_calibration(tables[key].rows)
+        self._mark_fitted()
+
+    def _score_rows(self, X: NDArray) -> NDArray:
+        return -self._score(_scaled(self.scaler_, X))
 
     def _get_own_state(self) -> State:
-        return nest("scaler", vars(self.scaler_))
+        return super()._get_own_state() | nest("scaler", vars(self.scaler_))
 
     def _set_own_state(self, state: State) -> None:
+        super()._set_own_state(state)
         self.scaler_ = Scaler(**unnest("scaler", state))
 
-    def _scaled(self, X: NDArray) -> NDArray:
-        return self.scaler_.standardise(X).clip(-FARTHEST, FARTHEST)
+    @abstractmethod
+    def _fit(self, table: ScaledRows) -> None: ...
 
     @abstractmethod
-    def _fit(self, X: NDArray) -> None: ...
-
-    @abstractmethod
-    def _score(self, X: NDArray) -> NDArray: ...
+    def _score(self, X: NDArray) -> NDArray:
+        """The anomaly scores of scaled rows."""
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -69,7 +93,8 @@ class OCSVM(Baseline):
     nu: float = 0.5
     max_rows: int = 10_000
 
-    _plain_state = ("gamma_", "support_", "coefficients_")
+    _scores_have_a_scale = False
+    _plain_state = (*Baseline._plain_state, "gamma_", "support_", "coefficients_")
     published_space: ClassVar[Space] = {
         "kernel": ["rbf", "sigmoid", "poly"],
         "gamma": [round(10 ** (tenths / 10), 5) for tenths in range(-40, 21)],
@@ -84,8 +109,8 @@ class OCSVM(Baseline):
     def stacking(self, rows: int, features: int) -> Stacking:
         return Stacking(None, 5, 5e-8 * rows * min(rows, self.max_rows))
 
-    def _fit(self, X: NDArray) -> None:
-        X = thin(X, self.max_rows)
+    def _fit(self, table: ScaledRows) -> None:
+        X = thin(table.X, self.max_rows)
         # libsvm's tolerance is absolute, so with a large polynomial kernel it would never stop by itself.
         self.gamma_ = 1 / X.shape[1] if self.gamma is None else self.gamma
         svm = OneClassSVM(kernel=self.kernel, gamma=self.gamma_, nu=self.nu, max_iter=50 * len(X))
@@ -109,7 +134,7 @@ class IForest(Baseline):
     max_features: int | float = 1.0
     random_state: int | None = None
 
-    _plain_state = ("rows_", "seed_")
+    _plain_state = (*Baseline._plain_state, "rows_", "seed_")
     published_space: ClassVar[Space] = {
         "n_estimators": range(50, 501, 50),
         "max_samples": [tenths / 10 for tenths in range(5, 11)],
@@ -124,9 +149,9 @@ class IForest(Baseline):
     def stacking(self, rows: int, features: int) -> Stacking:
         return Stacking(None, 5, self.n_estimators * (1e-3 + 3e-7 * rows))
 
-    def _fit(self, X: NDArray) -> None:
+    def _fit(self, table: ScaledRows) -> None:
         # With no seed, scikit-learn would draw from the global state.
-        self.rows_, self.seed_ = X, int(np.random.default_rng(self.random_state).integers(2**31))
+        self.rows_, self.seed_ = table.X, int(np.random.default_rng(self.random_state).integers(2**31))
         self._grow()
 
     def _set_own_state(self, state: State) -> None:
@@ -134,7 +159,8 @@ class IForest(Baseline):
         self._grow()
 
     def _grow(self) -> None:
-        self.forest_ = IsolationForest(**self.get_params() | {"random_state": self.seed_}).fit(self.rows_)
+        settings = {name: getattr(self, name) for name in ("n_estimators", "max_samples", "max_features")}
+        self.forest_ = IsolationForest(**settings, random_state=self.seed_).fit(self.rows_)
 
     def _score(self, X: NDArray) -> NDArray:
         return -self.forest_.score_samples(X)

@@ -31,7 +31,7 @@ class Explainer:
         rows, features = X.shape
         precision = np.linalg.inv(scaled.T @ scaled / rows + (RIDGE + (features / rows) ** 2) * np.eye(features))
         regressions = (np.eye(features) - precision / precision.diagonal()).astype(np.float32)
-        return cls(np.quantile(X, QUANTILES, axis=0, method="nearest"), scaler.centre, scaler.scale, regressions)
+        return cls(np.quantile(X, QUANTILES, axis=0, method="nearest"), scaler.centre, scaler.units, regressions)
 
     def explain(self, score: Callable[[NDArray], NDArray], X: NDArray) -> NDArray:
         step = max(1, CHUNK_CELLS // (len(self.quantiles) * X.shape[1]))
@@ -56,3 +56,15 @@ class Explainer:
         for columns in np.argsort(-best, axis=1, kind="stable")[:, :CULPRITS].T:
             best[every, columns] = np.maximum(best[every, columns], best_with(columns, others[:, columns]))
         return np.maximum(best - score(rows)[:, None], 0)
+
+
+class ExplainerOnDemand:
+    """Holds rows until an explainer is first asked for, and the explainer from then on. It may hold neither."""
+
+    def __init__(self, held: NDArray | Explainer | None) -> None:
+        self._held = held
+
+    def get(self) -> Explainer | None:
+        if isinstance(self._held, np.ndarray):
+            self._held = Explainer.fit(self._held)
+        return self._held

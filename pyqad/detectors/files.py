@@ -22,7 +22,7 @@ from pyqad.protocol import Factory
 from pyqad.registry import MODELS, find_factory, takes
 
 FORMAT = "pyqad-model"
-VERSION = 1
+VERSION = 2
 TABLE = "tabledetector"
 
 
@@ -35,9 +35,16 @@ def load(path: str | PathLike[str], *, device: str = "auto", factory: Factory | 
     return _read(Path(path), device, factory)
 
 
-def to_bytes(detector: Any) -> bytes:
-    if not hasattr(detector, "get_state"):
+def can_be_saved(detector: Any) -> bool:
+    return callable(getattr(detector, "get_state", None))
+
+
+def to_bytes(detector: Any, *, calibrate: bool = True) -> bytes:
+    """Without `calibrate`, a calibration that is not made yet is left so, and its rows are stored in its place."""
+    if not can_be_saved(detector):
         raise TypeError(f"{type(detector).__name__} cannot be saved: it needs get_state() and set_state(state)")
+    if calibrate and hasattr(detector, "calibrator_"):
+        detector.calibrate()
     state = {name: np.asarray(value) for name, value in detector.get_state().items()}
     header = _recipe(detector) | {"shapes": {name: array.shape for name, array in state.items()}}
 
@@ -51,14 +58,6 @@ def to_bytes(detector: Any) -> bytes:
 
 def from_bytes(data: bytes, *, device: str = "auto", factory: Factory | None = None) -> Any:
     return _read(io.BytesIO(data), device, factory)
-
-
-def is_model_file(path: Path) -> bool:
-    try:
-        with checked_hdf5(path, FORMAT, VERSION):
-            return True
-    except DamagedFileError:
-        return False
 
 
 def _recipe(detector: Any) -> dict[str, Any]:
@@ -79,10 +78,17 @@ def _read(source: Path | io.BytesIO, device: str, factory: Factory | None) -> An
     with _consistent(source), checked_hdf5(source, FORMAT, VERSION) as file:
         header = json.loads(_vector(file, "header").tobytes())
         state = {name: _vector(file, f"state/{name}").reshape(shape) for name, shape in header["shapes"].items()}
+        if file.attrs["version"] == 1:
+            state = _from_version_1(state)
     with _consistent(source):
         detector = _build(header, device, factory)
         detector.set_state(state)
     return detector
+
+
+def _from_version_1(state: dict[str, NDArray]) -> dict[str, NDArray]:
+    """Version 1 has the calibration's scores as an attribute, and neither fences nor the table's own rows."""
+    return {name.replace("attributes/calibration_", "calibration/ranking/scores"): each for name, each in state.items()}
 
 
 @contextmanager

@@ -14,12 +14,13 @@ import torch
 from numpy.typing import NDArray
 
 from pyqad.detectors.inputs import checked_training_rows, checked_validation_rows
-from pyqad.detectors.outlier import Partition
+from pyqad.detectors.partition import HoldOut, Partition, given_sizes
+from pyqad.detectors.repeats import Repeats
 from pyqad.detectors.scorer import Scorer
-from pyqad.errors import FitError
+from pyqad.errors import FitError, is_lack_of_memory, lack_of_memory_as_fit_error
 from pyqad.protocol import Outcome
 from pyqad.scaling import SAMPLE_ROWS, Scaler, thin
-from pyqad.training.devices import members_per_stack, require_memory
+from pyqad.training.devices import default_torch_state, members_per_stack, require_memory
 from pyqad.training.loop import train
 from pyqad.training.members import Member, Shape
 
@@ -43,27 +44,37 @@ class Table(NamedTuple):
             parts = np.array_split(X, 1 + X.size // 1_000_000)  # to bound the float64 temporaries
             return np.concatenate([scaler.transform(scaler.tame(part))[0].astype(dtype) for part in parts])
 
-        return cls(rows, scaler, scaled(rows.train), scaled(rows.held_out[: rows.stopping]))
+        return cls(rows, scaler, scaled(rows.train), scaled(rows.stopping))
 
 
 @dataclass(eq=False)
 class Job:
     detector: NeuralDetector
     X: NDArray
-    X_val: NDArray | None
+    validation: NDArray | HoldOut  # the rows that were given for it, or those of `X` that are held out
+    seeds: list[np.random.SeedSequence]  # of the batches and of the weights
     shape: Shape
     twins: list[Job] = field(default_factory=list)  # would train the very same model, so they take this one
     outcome: Outcome | None = None
 
     @classmethod
-    def check(cls, detector: NeuralDetector, X: Any, X_val: Any) -> Job:
+    def check(cls, detector: NeuralDetector, X: Any, X_val: Any, repeats: dict[int, Repeats]) -> Job:
+        """`repeats` remembers those of each table by its identity, for the other fits on it."""
         detector._validate_params()
-        X = checked_training_rows(detector, X, minimum=2)
-        X_val = None if X_val is None else checked_validation_rows(detector, X_val)
-        rows, _, stopping = Partition.sizes(len(X), None if X_val is None else len(X_val), detector.validation_fraction)
-        shape = detector._shape(rows, stopping, X.shape[1])
+        table, X = id(X), checked_training_rows(detector, X, minimum=2)
+        split_seed, *seeds = _seeds(detector)
+        validation: NDArray | HoldOut
+        if X_val is None:
+            if table not in repeats:
+                repeats[table] = Repeats.of(X)
+            validation = HoldOut.draw(repeats[table], detector.validation_fraction, np.random.default_rng(split_seed))
+            sizes = len(validation.train), len(validation.stopping)
+        else:
+            validation = checked_validation_rows(detector, X_val)
+            sizes = given_sizes(len(X), len(validation))
+        shape = detector._shape(*sizes, X.shape[1])
         require_memory(shape.architecture.footprint(shape.features), shape.batchsize, shape.dtype, shape.device)
-        return cls(detector, X, X_val, shape)
+        return cls(detector, X, validation, seeds, shape)
 
     def finish(self, member: Member, table: Table, seconds: float) -> None:
         if member.stop_reason == "diverged" or not all(p.isfinite().all() for p in member.model.parameters()):
@@ -81,12 +92,12 @@ class Job:
         for job in (self, *self.twins):
             job.outcome = _failed(job.detector, FitError(reason), seconds)
 
-    def start(self, tables: dict[tuple[int, ...], Table]) -> tuple[Member, Table]:
+    def start(self, tables: dict[Hashable, Table]) -> tuple[Member, Table]:
         detector = self.detector
-        split_rng, batch_rng, weight_rng = _generators(detector)
-        key = (id(self),) if self.X_val is None else (id(self.X), id(self.X_val))
-        if key not in tables:
-            rows = Partition.draw(self.X, self.X_val, detector.validation_fraction, split_rng)
+        batch_rng, weight_rng = map(np.random.default_rng, self.seeds)
+        X, validation = self.X, self.validation
+        if (key := (id(X), id(validation), detector.dtype)) not in tables:
+            rows = validation.of(X) if isinstance(validation, HoldOut) else Partition.of_given(X, validation)
             tables[key] = Table.prepare(rows, detector.dtype)
         table = tables[key]
         initial_rows = torch.from_numpy(thin(table.train, SAMPLE_ROWS).T).float()
@@ -99,14 +110,17 @@ def twin_key(detector: Any, X: Any, X_val: Any) -> Hashable:
     return (id(X), id(X_val), detector._training()) if isinstance(detector.random_state, int) else object()
 
 
+@default_torch_state()
 def fit_in_stacks(detectors: Sequence[NeuralDetector], Xs: Sequence[Any], X_vals: Sequence[Any]) -> list[Outcome]:
     checked: list[Job | Outcome] = []
     groups: dict[tuple[Shape, bool], list[Job]] = defaultdict(list)
     leaders: dict[object, Job] = {}
+    repeats: dict[int, Repeats] = {}
     for detector, X, X_val in zip(detectors, Xs, X_vals, strict=True):
         detector._forget_fit()
         try:
-            job = Job.check(detector, X, X_val)
+            with lack_of_memory_as_fit_error():
+                job = Job.check(detector, X, X_val, repeats)
         except (ValueError, TypeError, FitError) as error:
             checked.append(_failed(detector, error, 0.0))
         else:
@@ -125,7 +139,9 @@ def _fit_within_memory(jobs: Sequence[Job]) -> None:
     """Halve a stack that runs out of memory, until it fits or a single member does not."""
     try:
         _fit_stack(jobs)
-    except (torch.OutOfMemoryError, MemoryError) as error:
+    except (MemoryError, RuntimeError) as error:
+        if not is_lack_of_memory(error):
+            raise
         reason = f"not enough memory: {error}"
     else:
         return
@@ -138,7 +154,7 @@ def _fit_within_memory(jobs: Sequence[Job]) -> None:
 
 def _fit_stack(jobs: Sequence[Job]) -> None:
     started = perf_counter()
-    shared: dict[tuple[int, ...], Table] = {}
+    shared: dict[Hashable, Table] = {}
     members, tables = zip(*(job.start(shared) for job in jobs), strict=True)
     set_up = (perf_counter() - started) / len(jobs)
     train(members, jobs[0].shape)
@@ -146,13 +162,13 @@ def _fit_stack(jobs: Sequence[Job]) -> None:
         job.finish(member, table, set_up + member.seconds)
 
 
-def _generators(detector: NeuralDetector) -> list[np.random.Generator]:
+def _seeds(detector: NeuralDetector) -> list[np.random.SeedSequence]:
     """Independent streams for the hold-out, the batches and the weights. No global state is touched."""
     state, init_seed = detector.random_state, detector.init_seed
     seed = int(state.randint(2**31)) if isinstance(state, np.random.RandomState) else state
     batch_seed = init_seed if seed is None else seed
     seeds = [batch_seed, batch_seed, batch_seed if init_seed is None else init_seed]
-    return [np.random.default_rng(np.random.SeedSequence(s, spawn_key=[i])) for i, s in enumerate(seeds)]
+    return [np.random.SeedSequence(s, spawn_key=[i]) for i, s in enumerate(seeds)]
 
 
 def _failed(detector: NeuralDetector, error: Exception, seconds: float) -> Outcome:

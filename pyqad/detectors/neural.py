@@ -14,7 +14,8 @@ from sklearn.utils._param_validation import Interval as Range
 from sklearn.utils._param_validation import StrOptions
 
 from pyqad.detectors.fitting import Table, fit_in_stacks
-from pyqad.detectors.outlier import OutlierDetector, Partition
+from pyqad.detectors.outlier import ValidatingDetector
+from pyqad.detectors.partition import given_sizes
 from pyqad.detectors.reference import student_log_density, whitening
 from pyqad.detectors.scorer import Scorer
 from pyqad.detectors.state import State, nest, unnest
@@ -22,7 +23,7 @@ from pyqad.intervals import LIKELIHOOD, Interval, as_interval, kept_ranks
 from pyqad.models.base import Architecture
 from pyqad.protocol import Outcome, Space, Stacking
 from pyqad.scaling import SAMPLE_ROWS, Scaler, thin
-from pyqad.training.devices import members_per_stack, resolve_device
+from pyqad.training.devices import default_torch_state, members_per_stack, resolve_device
 from pyqad.training.members import Member, Recipe, Shape
 
 A = TypeVar("A", bound=Architecture)
@@ -30,6 +31,7 @@ COUNT = Range(Integral, 1, None, closed="left")
 STEPS = Range(Integral, 0, None, closed="left")
 POSITIVE = Range(Real, 0, None, closed="neither")
 NON_NEGATIVE = Range(Real, 0, None, closed="left")
+VISITS = 2  # a model that has drawn each row this often scores its own anomalies measurably higher
 AFTER_TRAINING = {"alpha", "reference", "reference_power"}
 REFERENCES: Space = {"reference": [0.0, 0.4, -1.0, 2.0, -3.0], "reference_power": [-1.0, 1.0]}
 # On tables, noise guards against overfitting better than stopping on the validation likelihood does.
@@ -47,8 +49,8 @@ PUBLISHED_TRAINING: Space = {
 
 # A dataclass gives scikit-learn the signature it reads, with no subclass repeating the shared hyperparameters.
 @dataclass(kw_only=True, eq=False, repr=False)
-class NeuralDetector(OutlierDetector, ABC):
-    """Hyperparameters that all stacked models share, beside those of `OutlierDetector`.
+class NeuralDetector(ValidatingDetector, ABC):
+    """Hyperparameters that all stacked models share, beside those of `ValidatingDetector`.
 
     Parameters
     ----------
@@ -89,8 +91,8 @@ class NeuralDetector(OutlierDetector, ABC):
     device: str = "auto"
     dtype: str = "float32"
 
-    _plain_state: ClassVar[tuple[str, ...]] = (*OutlierDetector._plain_state, "n_iter_", "n_params_", "stop_reason_")
-    _parameter_constraints: ClassVar[dict[str, Any]] = OutlierDetector._parameter_constraints | {
+    _plain_state: ClassVar[tuple[str, ...]] = (*ValidatingDetector._plain_state, "n_iter_", "n_params_", "stop_reason_")
+    _parameter_constraints: ClassVar[dict[str, Any]] = ValidatingDetector._parameter_constraints | {
         "interval": "no_validation",  # as_interval gives the better message
         "warmup": [STEPS],
         "stop_on": [StrOptions({"likelihood", "loss"})],
@@ -120,7 +122,7 @@ class NeuralDetector(OutlierDetector, ABC):
         return fit_in_stacks(detectors, Xs, X_vals)
 
     def stacking(self, rows: int, features: int) -> Stacking:
-        shape = self._shape(rows, Partition.sizes(rows, rows // 3, 0)[2], features)
+        shape = self._shape(*given_sizes(rows, rows // 3), features)
         footprint = shape.architecture.footprint(features)
         seconds_per_step = 1e-4 + 1e-10 * self.batchsize * footprint.products_per_row
         return Stacking(
@@ -142,6 +144,7 @@ class NeuralDetector(OutlierDetector, ABC):
         weights = {name: tensor.numpy() for name, tensor in self.scorer_.model.state_dict().items()}
         return nest("weights", weights) | nest("scaler", vars(self.scorer_.scaler))
 
+    @default_torch_state()
     def set_model_state(self, state: State, features: int) -> None:
         shape = self._shape(1, 1, features)
         model = shape.architecture.build(torch.zeros(features, 1), np.random.default_rng(0)).to(shape.dtype)
@@ -205,7 +208,7 @@ class NeuralDetector(OutlierDetector, ABC):
 
     def _adopt(self, member: Member, scorer: Scorer, table: Table) -> None:
         self.scorer_ = scorer
-        self._calibrate(table.rows)
+        self._prepare_calibration(table.rows, memorised=member.steps * self.batchsize >= VISITS * len(table.train))
         self.history_ = member.history()
         self.n_iter_ = member.steps
         self.n_params_ = member.model.count_parameters()

@@ -1,170 +1,182 @@
-"""From scores to decisions: the threshold, p-values and explanations that all our own detectors share."""
+"""From scores to decisions: the p-values, alarms and explanations that all detectors share."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from numbers import Real
-from typing import Any, ClassVar, NamedTuple, Self
+from numbers import Integral, Real
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import OutlierMixin, clone
 from sklearn.utils._param_validation import Interval as Range
 
-from pyqad.detectors.explanations import Explainer
+from pyqad.detectors.calibration import Calibration, Calibrator
+from pyqad.detectors.explanations import Explainer, ExplainerOnDemand
 from pyqad.detectors.inputs import checked_rows
+from pyqad.detectors.partition import Partition
 from pyqad.detectors.state import State, StatefulDetector, nest, unnest
-from pyqad.intervals import quantile_rank
-from pyqad.protocol import fit_each
+from pyqad.protocol import Outcome
 from pyqad.scaling import thin
 
-SMALL_TABLE_ROWS = 2000  # below this, no rows are spared for calibration alone: it is cross-fitted
-MAX_STOPPING_ROWS = 1024
-MAX_HELD_OUT_ROWS = 10_000
-FOLDS = 5
+EXPLAINER_ROWS = 2000
 SHARE = Range(Real, 0, 1, closed="neither")
-
-
-class Partition(NamedTuple):
-    """A fit's rows, by what they are used for."""
-
-    train: NDArray
-    held_out: NDArray  # gives the threshold; early stopping may see its first `stopping` rows
-    stopping: int
-    sample: NDArray  # all rows of a small table, or some of a large one
-
-    @staticmethod
-    def sizes(rows: int, given: int | None, fraction: float) -> tuple[int, int, int]:
-        """How many rows train, are held out, and serve early stopping, if `given` come as `X_val`."""
-        held = min(max(1, min(round(fraction * rows), rows - 1)) if given is None else given, MAX_HELD_OUT_ROWS)
-        train = rows - held if given is None else rows
-        return train, held, min(held if train + held < SMALL_TABLE_ROWS else (held + 1) // 2, MAX_STOPPING_ROWS)
-
-    @classmethod
-    def draw(cls, X: NDArray, X_val: NDArray | None, fraction: float, rng: np.random.Generator) -> "Partition":
-        _, held, stopping = cls.sizes(len(X), None if X_val is None else len(X_val), fraction)
-        if X_val is None:
-            order = rng.permutation(len(X))
-            train, held_out = X[order[held:]], X[order[:held]]
-        else:  # in a fixed order, so that fits on the same tables can share the result
-            train, held_out = X, X_val[np.random.default_rng(0).permutation(len(X_val))[:held]]
-        small = len(train) + held < SMALL_TABLE_ROWS
-        sample = np.concatenate([train, held_out]) if small else thin(train, SMALL_TABLE_ROWS).copy()
-        return cls(train, held_out, stopping, sample)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class OutlierDetector(OutlierMixin, StatefulDetector, ABC):
-    """A scikit-learn outlier detector whose threshold and p-values come from rows it has not trained on.
+    """A scikit-learn outlier detector whose p-values and alarms come from rows that its model has not seen.
+
+    The calibration is made when it is first needed, and can take five more fits. See "Alarms" in docs/models.md.
 
     Parameters
     ----------
-    alpha : the share of new normal rows that `predict` should flag.
-    validation_fraction : the share of `X` held out when `fit` gets no `X_val`.
-    random_state : decides the whole fit.
-
-    Attributes
-    ----------
-    offset_ : the threshold on `score_samples`.
+    alpha : the share of normal rows that `predict` flags at most. It can be changed after the fit.
     """
 
     alpha: float = 0.05
-    validation_fraction: float = 0.2
-    random_state: int | np.random.RandomState | None = None
 
-    _plain_state: ClassVar[tuple[str, ...]] = ("offset_", "calibration_")
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        "alpha": [SHARE],
-        "validation_fraction": [SHARE],
-        "random_state": ["random_state"],
-    }
+    # Whether two fits on similar rows give scores that can be compared, as two log-densities can.
+    _scores_have_a_scale: ClassVar[bool] = True
+    _plain_state: ClassVar[tuple[str, ...]] = ("in_sample_",)
+    _parameter_constraints: ClassVar[dict[str, Any]] = {"alpha": [SHARE]}
+
+    @staticmethod
+    @abstractmethod
+    def fit_stack(detectors: Sequence[Any], Xs: Sequence[Any], X_vals: Sequence[Any]) -> list[Outcome]:
+        """Fit each detector on its table, sharing what work can be shared. See `pyqad.fit_many`."""
 
     @abstractmethod
     def _score_rows(self, X: NDArray) -> NDArray:
-        """`score_samples` of rows that are already checked."""
+        """The fitted model's own scores of rows that are already checked, higher for more normal ones."""
 
     def score_samples(self, X: Any) -> NDArray:
-        """Higher is more normal. For a density, the log-density in the units of `X`."""
-        self._require_fit()
-        return self._score_rows(checked_rows(self, X))
+        """Higher is more normal. For a density, the log-density in the units of `X`.
+
+        A row of the training table gets the score of a model that never saw it, unless `fit` was given `X_val`.
+        """
+        X = self._checked(X)
+        return self._score_rows(X) if self.in_sample_ else self.calibrator_.held_out_scores(self, X)
 
     def anomaly_score(self, X: Any) -> NDArray:
         """The negative of `score_samples`."""
         return -self.score_samples(X)
 
-    def decision_function(self, X: Any) -> NDArray:
-        """Negative for the rows that `predict` flags."""
-        return self.score_samples(X) - self.offset_
+    def p_values(self, X: Any) -> NDArray:
+        """For each row, the share of normal rows that are at least as unusual."""
+        scores = self._judged_rows(self._checked(X))
+        return self._calibration().p_values(scores)
 
     def predict(self, X: Any) -> NDArray:
-        """+1 for normal rows and -1 for anomalies. About `alpha` of new normal rows get -1."""
-        return np.where(self.decision_function(X) < 0, -1, 1)
+        """-1 for the rows whose p-value is at most `alpha`, and +1 for the others."""
+        return np.where(self.p_values(X) <= self._checked_alpha(), -1, 1)
 
-    def p_values(self, X: Any) -> NDArray:
-        """Conformal p-values: on average at most a share α of new normal rows get one of α or less.
+    def decision_function(self, X: Any) -> NDArray:
+        """Negative for the rows that `predict` flags.
 
-        After a fit on under 2,000 rows, the first call cross-fits five more models for the calibration.
+        It is `score_samples` less `offset_`, and lower still for a row with a value beyond its column's fence.
         """
-        return conformal_p_values(self.calibration_scores(self.alpha), self.score_samples(X))
+        return self._judged_rows(self._checked(X)) - self.offset_
 
-    def calibration_scores(self, level: float = 1.0) -> NDArray:
-        """Ascending scores of normal rows that served neither training nor early stopping; enough for `level`."""
-        self._require_fit()
-        if not hasattr(self, "calibration_"):
-            self.calibration_ = self._cross_fitted_scores()
-        if (len(self.calibration_) + 1) * level < 1:
-            raise ValueError(
-                f"too few rows for the level {level:g}: it needs {int(np.ceil(1 / level)) - 1} calibration rows, "
-                f"and this fit has {len(self.calibration_)}. Fit on more rows, or raise the level."
-            )
-        return self.calibration_
+    @property
+    def offset_(self) -> float:
+        """The lowest score that raises no alarm at the level `alpha`."""
+        return self._calibration().threshold(self._checked_alpha())
 
     def explain(self, X: Any) -> NDArray:
         """Rows × features: how far each row's score would rise if only that cell took its most plausible value."""
+        return self._explain_rows(self._checked(X))
+
+    def calibrate(self) -> Self:
+        """Make the calibration now, rather than when it is first needed. Saving does this too."""
         self._require_fit()
-        return self._explainer().explain(self._score_rows, checked_rows(self, X))
+        self.calibrator_.complete(self)
+        return self
 
-    def _calibrate(self, rows: Partition) -> None:
-        scores = self._score_rows(rows.held_out)
-        self.offset_ = threshold(scores, self.alpha)
-        if len(rows.train) + len(rows.held_out) >= SMALL_TABLE_ROWS:
-            self.calibration_ = np.sort(scores[rows.stopping :])
-        self.sample_ = rows.sample  # for what is computed on demand; a model file never holds it
+    def _checked(self, X: Any) -> NDArray:
+        self._require_fit()
+        return checked_rows(self, X)
 
-    def _cross_fitted_scores(self) -> NDArray:
-        if len(self.sample_) < 2 * FOLDS:
-            return np.empty(0)
-        fold = np.random.default_rng(0).permutation(len(self.sample_)) % FOLDS
-        seed = self.random_state if isinstance(self.random_state, int) else 0
-        twins = [clone(self).set_params(**self._fitted_parameters | {"random_state": seed + k}) for k in range(FOLDS)]
-        self._fit_twins(twins, [self.sample_[fold != k] for k in range(FOLDS)])
-        return np.sort(np.concatenate([twin._score_rows(self.sample_[fold == k]) for k, twin in enumerate(twins)]))
+    def _checked_alpha(self) -> float:
+        if not (isinstance(self.alpha, Real) and 0 < float(self.alpha) < 1):
+            raise ValueError(f"alpha must lie between 0 and 1, such as 0.01 for 1%; got {self.alpha!r}")
+        return float(self.alpha)
 
-    def _fit_twins(self, twins: Sequence[Self], Xs: Sequence[NDArray]) -> None:
-        for outcome in fit_each(twins, Xs, [None] * len(twins)):
+    def _calibration(self) -> Calibration:
+        self._require_fit()
+        return self.calibrator_.calibration(self)
+
+    def _judged_rows(self, X: NDArray) -> NDArray:
+        return self.calibrator_.fenced(self, X, self.calibrator_.held_out_scores(self, X))
+
+    def _explain_rows(self, X: NDArray) -> NDArray:
+        gains = self._model_gains(X)
+        ceilings = self.calibrator_.ceilings(self, X)
+        if len(crossed := np.flatnonzero(np.isfinite(ceilings).any(1))):
+            gains[crossed] += np.maximum(self._score_rows(X[crossed])[:, None] - ceilings[crossed], 0)
+        return gains
+
+    def _model_gains(self, X: NDArray) -> NDArray:
+        if (explainer := self.explainer_.get()) is None:
+            raise ValueError(f"the file of this {type(self).__name__} holds nothing to explain with; fit it again")
+        return explainer.explain(self._score_rows, X)
+
+    def _prepare_calibration(self, rows: Partition, *, memorised: bool = True, measured: NDArray | None = None) -> None:
+        """The last step of a fit. It computes nothing."""
+        self.in_sample_ = rows.given
+        self.calibrator_ = Calibrator(rows, memorised, measured)
+        self.explainer_: ExplainerOnDemand = ExplainerOnDemand(thin(rows.train, EXPLAINER_ROWS))
+
+    def _give_scores_only(self) -> None:
+        """For a detector inside another, which calibrates the scores itself."""
+        memorised = self.calibrator_.memorised
+        self.in_sample_, self.calibrator_ = True, Calibrator.from_state({}, self.n_features_in_)
+        self.calibrator_.memorised = memorised
+        self.explainer_ = ExplainerOnDemand(None)
+
+    def _calibration_scores(self, X: NDArray, scores: NDArray) -> NDArray:
+        """The scores with which these rows enter the calibration, given the `scores` that they get otherwise."""
+        return scores
+
+    def _fit_again(self, Xs: Sequence[NDArray], X_val: NDArray | None) -> Sequence[Self]:
+        """Detectors with the settings of this fit, each fitted on one of the tables."""
+        settings = dict(self._fitted_parameters)
+        others = [clone(self).set_params(**settings) for _ in Xs]
+        if "random_state" in settings:
+            seed = settings["random_state"]
+            for other in others:
+                other.set_params(random_state=seed if isinstance(seed, Integral) else 0)
+        for outcome in self.fit_stack(others, Xs, [X_val] * len(Xs)):
             outcome.check()
-
-    def _explainer(self) -> Explainer:
-        if not hasattr(self, "explainer_"):
-            self.explainer_ = Explainer.fit(self.sample_)
-        return self.explainer_
-
-    def _complete(self) -> None:
-        self.calibration_scores()
+        return others
 
     def _get_own_state(self) -> State:
-        return nest("explainer", vars(self._explainer()))
+        explainer = self.explainer_.get()
+        return nest("calibration", self.calibrator_.get_state()) | nest(
+            "explainer", vars(explainer) if explainer else {}
+        )
 
     def _set_own_state(self, state: State) -> None:
-        self.explainer_ = Explainer(**unnest("explainer", state))
+        self.in_sample_ = getattr(self, "in_sample_", False)
+        self.calibrator_ = Calibrator.from_state(unnest("calibration", state), self.n_features_in_)
+        explainer = unnest("explainer", state)
+        self.explainer_ = ExplainerOnDemand(Explainer(**explainer) if explainer else None)
 
 
-def threshold(scores: NDArray, alpha: float) -> float:
-    """Just below the ⌈alpha · n⌉-th lowest score, so that rounding cannot flag the rows that tie with it."""
-    score = float(np.sort(scores)[quantile_rank(alpha, len(scores)) - 1])
-    return score - 1e-5 * (1 + abs(score))
+@dataclass(kw_only=True, eq=False, repr=False)
+class ValidatingDetector(OutlierDetector, ABC):
+    """A detector that holds rows out of its training, to stop it in time or to calibrate its alarms.
 
+    Parameters
+    ----------
+    validation_fraction : the share of `X` that is held out when `fit` gets no `X_val`.
+    random_state : decides the whole fit.
+    """
 
-def conformal_p_values(calibration: NDArray, scores: NDArray) -> NDArray:
-    """Each score's rank among the ascending `calibration` scores. Ties, up to float32 rounding, count against it."""
-    return (1 + np.searchsorted(calibration, scores + 1e-6 * np.abs(scores), side="right")) / (len(calibration) + 1)
+    validation_fraction: float = 0.2
+    random_state: int | np.random.RandomState | None = None
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = OutlierDetector._parameter_constraints | {
+        "validation_fraction": [SHARE],
+        "random_state": ["random_state"],
+    }

@@ -12,7 +12,7 @@ from torch import Tensor
 from pyqad.detectors.memo import Memo
 from pyqad.models.base import Density, Model
 from pyqad.scaling import Scaler
-from pyqad.training.devices import rows_per_chunk
+from pyqad.training.devices import default_torch_state, rows_per_chunk
 from pyqad.training.members import Shape
 
 # So few rows cost no more in float64, and their scores then repeat to the last digits in any company.
@@ -48,7 +48,7 @@ class Scorer:
         model = self.precise_model()
         assert isinstance(model, Density)
         X = np.empty((rows, len(self.scaler.scale)))
-        with torch.inference_mode():
+        with default_torch_state(), torch.inference_mode():
             for part in self.chunks(rows):
                 noise = torch.from_numpy(rng.standard_normal(X[part].T.shape)).to(self.device)
                 X[part] = self.scaler.invert(model.sample(noise[None], rng)[0].T.cpu().numpy())
@@ -60,7 +60,7 @@ class Scorer:
     def apply(self, function: Callable[[Tensor], Tensor], X: NDArray, dtype: torch.dtype) -> NDArray:
         """Per-row scores of `function` on the scaled rows. A density's are brought back to the units of `X`."""
         scores = np.empty(len(X))
-        with torch.inference_mode():
+        with default_torch_state(), torch.inference_mode():
             for part in self.chunks(len(X)):
                 scaled, log_determinant = self.scaler.transform(X[part])
                 columns = np.ascontiguousarray(scaled.T[None], np.float32 if dtype == torch.float32 else None)
@@ -79,5 +79,6 @@ class Scorer:
         if dtype == self.dtype and self.device.type == "cpu":
             return self.model
         if dtype not in self._copies:
-            self._copies[dtype] = copy.deepcopy(self.model).to(self.device, dtype)
+            with default_torch_state():
+                self._copies[dtype] = copy.deepcopy(self.model).to(self.device, dtype)
         return self._copies[dtype]

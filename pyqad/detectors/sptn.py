@@ -40,7 +40,7 @@ class CircuitDetector(DensityDetector, ABC):
         for missing, rows in zip(patterns, groups, strict=True):
             marginal = partial(circuit.marginal, missing=frozenset(np.flatnonzero(missing).tolist()))
             filled = np.where(missing, scorer.scaler.centre, X[rows])
-            scores[rows] = scorer.apply(marginal, filled, torch.float64) + np.log(scorer.scaler.scale[missing]).sum()
+            scores[rows] = scorer.apply(marginal, filled, torch.float64) + np.log(scorer.scaler.units[missing]).sum()
         return scores
 
     def _architecture(self, features: int) -> CircuitArchitecture:

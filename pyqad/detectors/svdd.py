@@ -65,6 +65,7 @@ class DeepSVDD(EncoderDetector):
         "warmup": [SOFT_BOUNDARY_WARMUP],
         "stop_on": ["loss"],
     }
+    _scores_have_a_scale = False
     _plain_state = (*EncoderDetector._plain_state, "radius_")
     _parameter_constraints: ClassVar[dict[str, Any]] = EncoderDetector._parameter_constraints | {
         "objective": [StrOptions({"one-class", "soft-boundary"})],

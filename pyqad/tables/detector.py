@@ -1,5 +1,6 @@
 """`pyqad.TableDetector`."""
 
+import copy
 import warnings
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -12,23 +13,30 @@ from sklearn.base import clone
 from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import HasMethods, StrOptions
 
-from pyqad.detectors.outlier import FOLDS, SMALL_TABLE_ROWS, OutlierDetector, threshold
+from pyqad.detectors.baselines import Baseline
+from pyqad.detectors.calibration import FOLDS
+from pyqad.detectors.explanations import ExplainerOnDemand
+from pyqad.detectors.outlier import ValidatingDetector
+from pyqad.detectors.partition import MIN_CALIBRATION_ROWS, SMALL_TABLE_ROWS, HoldOut, Partition
+from pyqad.detectors.repeats import Repeats
 from pyqad.detectors.state import State
+from pyqad.protocol import Outcome, attempt
 from pyqad.registry import find_factory
 from pyqad.tables import roles
 from pyqad.tables.cells import Cells, listing
 from pyqad.tables.labels import training_labels
-from pyqad.tables.pipeline import Pipeline
+from pyqad.tables.pipeline import Lesson, Pipeline
 from pyqad.tables.schema import Schema
 from pyqad.tables.scoring import Scoring
 
 MIN_ROWS = 2 * FOLDS
 MAX_CALIBRATION_ROWS = 100_000
+MOST_STOPPING_ROWS = 2 * MIN_CALIBRATION_ROWS - 1  # of more, the detector would keep half for a calibration of its own
 Names = str | Sequence[str]
 
 
 @dataclass(eq=False, repr=False)
-class TableDetector(OutlierDetector):
+class TableDetector(ValidatingDetector):
     """A detector for DataFrames as they come: with identifiers, dates, categories and missing cells.
 
     Columns are matched by name. See docs/tables.md for how their roles are guessed.
@@ -42,7 +50,7 @@ class TableDetector(OutlierDetector):
     missing : further words or numbers that stand for a missing cell.
     decimal : "." or ",", for numbers that come as text and could be read either way.
     allow_empty : score a table even if a feature that was filled at the fit has no value in any of its rows.
-    validation_fraction : the share of a large table that is kept for p-values. A small one is cross-fitted.
+    validation_fraction : the share of a large table that is held out of the training. A small one is cross-fitted.
 
     Attributes
     ----------
@@ -67,15 +75,40 @@ class TableDetector(OutlierDetector):
     random_state: int | np.random.RandomState | None = 0
     device: str = "auto"
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = OutlierDetector._parameter_constraints | {
+    _plain_state = (*ValidatingDetector._plain_state, "seed_")
+    _parameter_constraints: ClassVar[dict[str, Any]] = ValidatingDetector._parameter_constraints | {
         "detector": [str, HasMethods(["fit", "anomaly_score"])],
         "label": [str, None],
         "decimal": [StrOptions({".", ","}), None],
         "allow_empty": ["boolean"],
     }
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Learn from the rows of `X` that are no known anomalies. `y` marks those as a `label` column would."""
+    def fit(self, X: Any, y: Any = None, *, X_val: Any = None) -> Self:
+        """Learn from the rows of `X` that are no known anomalies. `y` marks those as a `label` column would.
+
+        `X_val` is a table of normal rows to stop the training and to calibrate on. Without it, rows are held out.
+        """
+        with self._fitting():
+            rows, lesson = self._start(X, y, X_val)
+            ((pipeline, outcome),) = Pipeline.fit_each([lesson])
+            self._finish(rows, pipeline, outcome)
+        return self
+
+    @staticmethod
+    def fit_stack(detectors: Sequence["TableDetector"], Xs: Sequence[Any], X_vals: Sequence[Any]) -> list[Outcome]:
+        started: dict[int, tuple[Partition, Lesson]] = {}
+
+        def start(index: int) -> None:
+            started[index] = detectors[index]._start(Xs[index], None, X_vals[index])
+
+        outcomes = [attempt(start, index) for index in range(len(detectors))]
+        fits = Pipeline.fit_each([lesson for _, lesson in started.values()])
+        for (index, (rows, _)), (pipeline, outcome) in zip(started.items(), fits, strict=True):
+            error = attempt(detectors[index]._finish, rows, pipeline, outcome).error
+            outcomes[index] = Outcome(outcomes[index].seconds + outcome.seconds, error)
+        return outcomes
+
+    def _start(self, X: Any, y: Any, X_val: Any) -> tuple[Partition, Lesson]:
         self._forget_fit()
         self._validate_params()
         cells = Cells.of(X)
@@ -98,11 +131,41 @@ class TableDetector(OutlierDetector):
         normal = rows[(labels != 1) & ~np.isnan(rows).all(1)]
         if len(normal) < MIN_ROWS:
             raise ValueError(f"{cells.source} has {len(normal)} normal rows; a fit needs at least {MIN_ROWS}")
-        self._fit_rows(normal, rows[labels == 1])
         self.feature_names_in_ = np.array(self.schema_.names(roles.FEATURES), object)
         self.n_features_in_ = len(self.feature_names_in_)
+        self.anomalies_ = rows[labels == 1]
+        rng = check_random_state(np.random.RandomState() if self.random_state is None else self.random_state)
+        normal = normal[rng.permutation(len(normal))]
+        self.seed_ = int(rng.randint(2**31))
+        detector = self._new_detector()
+        partition = self._partition(normal, X_val, 0 if isinstance(detector, Baseline) else MOST_STOPPING_ROWS)
+        return partition, self._lesson(
+            detector, partition.train, partition.stopping if len(partition.stopping) else None
+        )
+
+    def _partition(self, normal: NDArray, X_val: Any, most_stopping: int) -> Partition:
+        """A large table is held out here, once. The detector gets all of a small one, which is cross-fitted."""
+        if X_val is not None:
+            held_out = self.schema_.matrix(Cells.of(X_val), allow_empty=self.allow_empty)[:, self.schema_.order]
+            return Partition.of_given(normal, held_out, most_stopping)
+        repeats = Repeats.of(normal)
+        if repeats.counted.sum() < SMALL_TABLE_ROWS:
+            return Partition.whole(normal)
+        rng = np.random.default_rng(self.seed_)
+        return HoldOut.draw(repeats, self.validation_fraction, rng, MAX_CALIBRATION_ROWS, most_stopping).of(normal)
+
+    def _lesson(self, detector: Any, train: NDArray, stopping: NDArray | None) -> Lesson:
+        return Lesson(detector, train, stopping, self.anomalies_, self.schema_.levels[self.schema_.order])
+
+    def _finish(self, rows: Partition, pipeline: Pipeline | None, outcome: Outcome) -> None:
+        with self._fitting():
+            outcome.check()
+        assert pipeline is not None
+        self.pipeline_ = pipeline
+        measured = self.schema_.levels[self.schema_.order] == 0
+        self._prepare_calibration(rows, memorised=pipeline.memorises, measured=measured)
+        self.explainer_ = ExplainerOnDemand(None)  # the pipeline has its own
         self._mark_fitted()
-        return self
 
     def fit_predict(self, X: Any, y: Any = None) -> NDArray:
         """`predict` of the table that was just fitted. Unlike scikit-learn's, it passes `y` on."""
@@ -114,13 +177,15 @@ class TableDetector(OutlierDetector):
         return {column.name: column.role for column in self.schema_.columns}
 
     def score_samples(self, X: Any) -> NDArray:
-        """Higher is more normal."""
-        return self._score_rows(self._matrix(Cells.of(X)))
+        """Higher is more normal. These scores are in the order of the p-values, also for the table's own rows."""
+        X = self._checked(X)
+        return self._score_rows(X) if self.in_sample_ else self._judged_rows(X)
 
     def explain(self, X: Any) -> pd.DataFrame:
         """Rows × features: how far each row's anomaly score would fall if only that cell were ordinary."""
         cells = Cells.of(X)
-        return pd.DataFrame(self._explain_rows(self._matrix(cells)), cells.rows, self.feature_names_in_)
+        gains = self._explain_rows(self._checked(cells))
+        return pd.DataFrame(gains[:, np.argsort(self.schema_.order)], cells.rows, self.feature_names_in_)
 
     def report(
         self, X: Any, *, fpr: float | None = None, fdr: float | None = None, explain: str = "alarms", top: int = 3
@@ -132,54 +197,59 @@ class TableDetector(OutlierDetector):
 
     def scoring(self) -> Scoring:
         self._require_fit()
-        return Scoring(self, self.schema_, self._score_rows, self._explain_rows, allow_empty=self.allow_empty)
-
-    def _fit_rows(self, normal: NDArray, anomalies: NDArray) -> None:
-        rng = check_random_state(np.random.RandomState() if self.random_state is None else self.random_state)
-        normal = normal[rng.permutation(len(normal))]
-        if len(normal) < SMALL_TABLE_ROWS:
-            fold = np.arange(len(normal)) % FOLDS
-            Xs, held_out = (
-                [normal, *(normal[fold != k] for k in range(FOLDS))],
-                [normal[k::FOLDS] for k in range(FOLDS)],
-            )
-        else:
-            count = int(np.clip(self.validation_fraction * len(normal), 1, MAX_CALIBRATION_ROWS))
-            Xs, held_out = [normal[count:]], [normal[:count]]
-        detectors = [self._new_detector(int(rng.randint(2**31))) for _ in Xs]
-        pipelines = Pipeline.fit_each(detectors, Xs, anomalies, self.schema_.levels[self.schema_.order])
-        scores = [
-            -each.score(X, calibrating=True) for each, X in zip(pipelines[-len(held_out) :], held_out, strict=True)
-        ]
-        self.pipeline_, self.calibration_ = pipelines[0], np.sort(np.concatenate(scores))
-        self.offset_ = threshold(self.calibration_, self.alpha)
+        return Scoring(self, self.schema_, self.schema_.order, allow_empty=self.allow_empty)
 
     def unfitted_detector(self) -> Any:
         return find_factory(self.detector)() if isinstance(self.detector, str) else clone(self.detector, safe=False)
 
-    def _new_detector(self, seed: int) -> Any:
+    def _new_detector(self) -> Any:
         detector = self.unfitted_detector()
-        for name, unset, value in (("random_state", None, seed), ("device", "auto", self.device)):
+        for name, unset, value in (("random_state", None, self.seed_), ("device", "auto", self.device)):
             if getattr(detector, name, ...) == unset:
                 setattr(detector, name, value)
         return detector
 
-    def _matrix(self, cells: Cells) -> NDArray:
+    def _checked(self, X: Any) -> NDArray:
+        """The features in the order of their names, which is how everything below this class has them."""
         self._require_fit()
-        return self.schema_.matrix(cells, allow_empty=self.allow_empty)
+        return self.schema_.matrix(Cells.of(X), allow_empty=self.allow_empty)[:, self.schema_.order]
+
+    @property
+    def _scores_have_a_scale(self) -> bool:  # type: ignore[override]
+        return getattr(self.pipeline_.detector, "_scores_have_a_scale", False)
 
     def _score_rows(self, X: NDArray) -> NDArray:
-        return -self.pipeline_.score(X[:, self.schema_.order])
+        return -self.pipeline_.score(X)
 
-    def _explain_rows(self, X: NDArray) -> NDArray:
-        return self.pipeline_.explain(X[:, self.schema_.order])[:, np.argsort(self.schema_.order)]
+    def _calibration_scores(self, X: NDArray, scores: NDArray) -> NDArray:
+        scores, incomplete = scores.copy(), np.isnan(X).any(1)
+        if incomplete.any():
+            scores[incomplete] -= self.pipeline_.doubt(X[incomplete])
+        return scores
+
+    def _model_gains(self, X: NDArray) -> NDArray:
+        return self.pipeline_.explain(X)
+
+    def _fit_again(self, Xs: Sequence[NDArray], X_val: NDArray | None) -> Sequence[Self]:
+        fitted = copy.copy(self).set_params(**self._fitted_parameters)
+        others = [copy.copy(self) for _ in Xs]
+        fits = Pipeline.fit_each([self._lesson(fitted._new_detector(), X, X_val) for X in Xs])
+        for other, (pipeline, outcome) in zip(others, fits, strict=True):
+            outcome.check()
+            assert pipeline is not None
+            other.pipeline_ = pipeline
+        return others
 
     def _get_own_state(self) -> State:
-        return self.pipeline_.get_state() | {"columns": np.frombuffer(self.schema_.to_json(), np.uint8)}
+        columns = {"columns": np.frombuffer(self.schema_.to_json(), np.uint8)}
+        pending = {} if self.calibrator_.rows is None else {"anomalies": self.anomalies_}
+        return super()._get_own_state() | self.pipeline_.get_state() | columns | pending
 
     def _set_own_state(self, state: State) -> None:
+        super()._set_own_state(state)
         self.schema_ = Schema.from_json(state["columns"].tobytes(), _listed(self.missing), self.decimal)
-        self.pipeline_ = Pipeline.from_state(state, self._new_detector(0))
+        self.seed_, self.anomalies_ = getattr(self, "seed_", 0), state.get("anomalies", np.empty(0))
+        self.pipeline_ = Pipeline.from_state(state, self._new_detector())
 
 
 def _listed(names: Any) -> list[str]:

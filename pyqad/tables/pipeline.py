@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pyqad.detectors.explanations import Explainer
-from pyqad.detectors.outlier import SMALL_TABLE_ROWS, OutlierDetector
+from pyqad.detectors.files import can_be_saved
+from pyqad.detectors.outlier import EXPLAINER_ROWS, OutlierDetector
 from pyqad.detectors.state import State, nest, unnest
-from pyqad.protocol import checked_scores, fit_each
+from pyqad.protocol import Outcome, attempt, checked_scores, fit_each
 from pyqad.scaling import thin
 from pyqad.tables.encoding import Encoder
 from pyqad.tables.gaps import Filler
@@ -19,6 +20,16 @@ COMPLETIONS = 6
 TAIL_ROWS = 4000
 FAR_NATS = 1e4
 PARTS = {"encoder": Encoder, "filler": Filler, "explainer": Explainer}
+
+
+class Lesson(NamedTuple):
+    """What one pipeline learns from. Rows are as `Schema.matrix` gives them."""
+
+    detector: Any  # unfitted
+    train: NDArray  # in random order
+    stopping: NDArray | None  # without these, the detector holds rows out itself if it needs any
+    anomalies: NDArray
+    levels: NDArray
 
 
 @dataclass(frozen=True)
@@ -32,23 +43,33 @@ class Pipeline:
     tail: NDArray  # (2, knots): the detector's scores, and −log of the share of rows above each
 
     @classmethod
-    def fit_each(
-        cls, detectors: Sequence[Any], Xs: Sequence[NDArray], anomalies: NDArray, levels: NDArray
-    ) -> list[Self]:
-        """One for each detector and its rows, which must be in random order."""
-        encoders = [Encoder.fit(X, levels) for X in Xs]
-        encoded = [encoder.encode(X)[0] for encoder, X in zip(encoders, Xs, strict=True)]
+    def fit_each(cls, lessons: Sequence[Lesson]) -> list[tuple[Self | None, Outcome]]:
+        """The detectors train in stacks. One that fails has no pipeline, and stops no other."""
+        encoders = [Encoder.fit(lesson.train, lesson.levels) for lesson in lessons]
+        encoded = [encoder.encode(lesson.train)[0] for encoder, lesson in zip(encoders, lessons, strict=True)]
         fillers = [Filler.fit(X) for X in encoded]
         tables = [filler.fill(X) for filler, X in zip(fillers, encoded, strict=True)]
-        for outcome in fit_each(detectors, tables, [None] * len(tables)):
-            outcome.check()
-        for detector, encoder, filler in zip(detectors, encoders, fillers, strict=True):
+        pipelines: list[Self | None] = [None] * len(lessons)
+
+        def completed(index: int, X: NDArray) -> NDArray:
+            return fillers[index].fill(encoders[index].encode(X)[0])
+
+        def finish(index: int) -> None:
+            detector, anomalies, X = lessons[index].detector, lessons[index].anomalies, tables[index]
             if len(anomalies) and hasattr(detector, "learn_anomalies"):
-                detector.learn_anomalies(filler.fill(encoder.encode(anomalies)[0]))
-        return [
-            cls(encoder, filler, Explainer.fit(thin(X, SMALL_TABLE_ROWS)), detector, _tail(detector, X))
-            for encoder, filler, detector, X in zip(encoders, fillers, detectors, tables, strict=True)
-        ]
+                detector.learn_anomalies(completed(index, anomalies))
+            if isinstance(detector, OutlierDetector):
+                detector._give_scores_only()
+            explainer = Explainer.fit(thin(X, EXPLAINER_ROWS))
+            pipelines[index] = cls(encoders[index], fillers[index], explainer, detector, _tail(detector, X))
+
+        X_vals = [None if each.stopping is None else completed(i, each.stopping) for i, each in enumerate(lessons)]
+        outcomes = fit_each([lesson.detector for lesson in lessons], tables, X_vals)
+        for index, (seconds, error) in enumerate(outcomes):
+            if error is None:
+                more, error = attempt(finish, index)
+                outcomes[index] = Outcome(seconds + more, error)
+        return list(zip(pipelines, outcomes, strict=True))
 
     @classmethod
     def from_state(cls, state: State, detector: Any) -> Self:
@@ -57,23 +78,30 @@ class Pipeline:
         return cls(**parts, detector=detector, tail=state["tail"])
 
     def get_state(self) -> State:
-        if not hasattr(self.detector, "get_state"):
+        if not can_be_saved(self.detector):
             raise TypeError(f"{type(self.detector).__name__} cannot be saved: it needs get_state() and set_state()")
-        if isinstance(self.detector, OutlierDetector) and not hasattr(self.detector, "calibration_"):
-            self.detector.calibration_ = np.empty(0)  # or saving would cross-fit p-values that are never used
         state = nest("detector", self.detector.get_state()) | {"tail": self.tail}
         for name in PARTS:
             part = getattr(self, name)
             state |= nest(name, {field.name: getattr(part, field.name) for field in fields(part)})
         return state
 
-    def score(self, X: NDArray, calibrating: bool = False) -> NDArray:
-        """A row with gaps gets the benefit of the doubt, its most normal completion.
+    @property
+    def memorises(self) -> bool:
+        """Whether the detector can score a row as more normal for having trained on it."""
+        return not isinstance(self.detector, OutlierDetector) or self.detector.calibrator_.memorised
 
-        For calibration it gets its median one. Gaps at the fit would otherwise raise alarms on later, complete rows.
-        """
+    def score(self, X: NDArray, rank: int = 0) -> NDArray:
+        """A row with gaps gets the benefit of the doubt: the most normal of its completions, which has `rank` 0."""
         encoded, surprise = self.encoder.encode(X)
-        return self._raised(self._complete(encoded, COMPLETIONS // 2 * calibrating), surprise.sum(1))
+        return self._raised(self._complete(encoded, rank), surprise.sum(1))
+
+    def doubt(self, X: NDArray) -> NDArray:
+        """How much higher each row's median completion scores.
+
+        The calibration adds this. Gaps at the fit would otherwise raise alarms on later, complete rows.
+        """
+        return self.score(X, COMPLETIONS // 2) - self.score(X)
 
     def explain(self, X: NDArray) -> NDArray:
         encoded, surprise = self.encoder.encode(X)

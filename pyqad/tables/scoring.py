@@ -1,18 +1,18 @@
 """From a stream of rows to a stream of scores, p-values, alarms and their reasons."""
 
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from tempfile import TemporaryFile
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from pyqad.detectors.outlier import OutlierDetector, conformal_p_values
+from pyqad.detectors.calibration import Calibration
+from pyqad.detectors.outlier import OutlierDetector
 from pyqad.tables import roles
 from pyqad.tables.cells import Cells, Chunks, positions, tidy
 from pyqad.tables.notation import Column
@@ -25,10 +25,9 @@ MINOR = 0.1  # of a row's largest gain; a feature below it is not named
 
 @dataclass(frozen=True)
 class Scoring:
-    detector: Any
+    detector: OutlierDetector
     schema: Schema
-    score_rows: Callable[[NDArray], NDArray]  # higher is more normal
-    explain_rows: Callable[[NDArray], NDArray]
+    order: NDArray  # of the schema's features, as the detector takes them
     fpr: float | None = None
     fdr: float | None = None
     explain: str = "alarms"
@@ -36,7 +35,7 @@ class Scoring:
     keep: Sequence[str] = ()  # columns to pass through beside the identifiers; "all" for every one
     decimal: str | None = None
     allow_empty: bool = False
-    takes_gaps: bool = True
+    plain: bool = False  # the detector is no `TableDetector`: it takes no gaps, and its scores know no fences
 
     def __post_init__(self) -> None:
         if self.fpr is not None and self.fdr is not None:
@@ -52,12 +51,8 @@ class Scoring:
         """For a detector that was fitted on numbers alone."""
         names = getattr(detector, "feature_names_in_", None)
         columns = positions(detector.n_features_in_) if names is None else map(tidy, names)
-
-        def on_rows(method: str) -> Callable[[NDArray], NDArray]:
-            return lambda X: getattr(detector, method)(X if names is None else pd.DataFrame(X, columns=names))
-
         schema = Schema([Column(name, roles.NUMBER) for name in columns])
-        return cls(detector, schema, on_rows("score_samples"), on_rows("explain"), takes_gaps=False)
+        return cls(detector, schema, np.arange(detector.n_features_in_), plain=True)
 
     def with_options(self, missing: Iterable[str] = (), allow_empty: bool = False, **options: Any) -> Self:
         """`missing` and `allow_empty` add to what the fit was given."""
@@ -72,46 +67,51 @@ class Scoring:
                 yield self._result(cells, X, self._scores(X), calibration, level)
             return
         assert calibration is not None
-        counts = np.zeros(len(calibration) + 1, int)  # of each possible p-value
+        candidates, rows = [], 0  # only a p-value below the rate can pass
         with TemporaryFile() as spool:
             for _, X in self._matrices(chunks):
                 spool.write((scores := self._scores(X)).tobytes())
-                ranks = np.rint(conformal_p_values(calibration, scores) * len(counts)).astype(int)
-                counts += np.bincount(ranks - 1, minlength=len(counts))
-            level = discovery_level(counts, self.fdr)
+                p_values = calibration.p_values(self._fenced(X, scores))
+                candidates.append(p_values[p_values <= self.fdr])
+                rows += len(X)
+            level = discovery_level(np.concatenate(candidates), rows, self.fdr)
             spool.seek(0)
             for cells, X in self._matrices(chunks):
                 yield self._result(cells, X, np.frombuffer(spool.read(8 * len(X))), calibration, level)
 
-    def _calibration(self) -> tuple[NDArray | None, float]:
+    def _calibration(self) -> tuple[Calibration | None, float]:
         """A rate that was asked for must be met. Without one, a model that cannot give alarms still gives scores."""
         rate = self.fpr or self.fdr
         try:
-            if not isinstance(self.detector, OutlierDetector):
-                raise ValueError(f"a plain {type(self.detector).__name__} has no p-values; use `pyqad fit` to get them")
-            level = rate or self.detector.alpha
-            return self.detector.calibration_scores(level), level
+            calibration = self.detector._calibration()
         except ValueError as error:
             if rate:
                 raise
             warnings.warn(f"only scores are given: {error}", stacklevel=2)
             return None, 0.0
+        return calibration, rate or self.detector._checked_alpha()
 
     def _matrices(self, chunks: Chunks) -> Iterator[tuple[Cells, NDArray]]:
         for cells, X in self.schema.matrices(chunks, self.decimal, self.allow_empty, self.keep):
-            if not self.takes_gaps and np.isnan(X).any():
+            if self.plain and np.isnan(X).any():
                 row, feature = np.argwhere(np.isnan(X))[0]
                 place = cells.place(row, self.schema.locate(cells, self.keep)[feature])
                 raise ValueError(f"{place} is missing; only a model from `pyqad fit` or TableDetector can score it")
-            yield cells, X
+            yield cells, X[:, self.order]
 
     def _scores(self, X: NDArray) -> NDArray:
-        return np.asarray(self.score_rows(X), np.float64) if len(X) else np.empty(0)
+        return self.detector.calibrator_.held_out_scores(self.detector, X) if len(X) else np.empty(0)
 
-    def _result(self, cells: Cells, X: NDArray, scores: NDArray, calibration: NDArray | None, level: float) -> pa.Table:
-        results: list[Any] = [-scores]
+    def _fenced(self, X: NDArray, scores: NDArray) -> NDArray:
+        return self.detector.calibrator_.fenced(self.detector, X, scores)
+
+    def _result(
+        self, cells: Cells, X: NDArray, scores: NDArray, calibration: Calibration | None, level: float
+    ) -> pa.Table:
+        fenced = self._fenced(X, scores)
+        results: list[Any] = [-(scores if self.plain else fenced)]
         if calibration is not None:
-            p_values = conformal_p_values(calibration, scores)
+            p_values = calibration.p_values(fenced)
             results += [p_values, p_values <= level]
             if self.explain != "none":
                 results.append(self._reasons(X, results[-1] | (self.explain == "all")))
@@ -129,7 +129,7 @@ class Scoring:
     def _reasons(self, X: NDArray, wanted: NDArray) -> pa.Array:
         if not wanted.any():
             return pa.nulls(len(X), pa.string())
-        gains = self.explain_rows(X[wanted])
+        gains = self.detector._explain_rows(X[wanted])[:, self.order.argsort()]
         order = np.argsort(-gains, axis=1, kind="stable")[:, : self.top]
         largest = np.take_along_axis(gains, order, 1)
         named = largest > MINOR * largest[:, :1]
@@ -140,10 +140,10 @@ class Scoring:
         return pc.if_else(counts > 0, joined, None)
 
 
-def discovery_level(counts: NDArray, rate: float) -> float:
-    """The largest p-value that Benjamini and Hochberg's procedure flags; `counts[i]` rows have (i + 1) / len(counts).
+def discovery_level(p_values: NDArray, rows: int, rate: float) -> float:
+    """The largest p-value that Benjamini and Hochberg's procedure flags among `rows`, given those up to `rate`.
 
     It holds the false-discovery rate for conformal p-values, although they share calibration rows (Bates et al., 2023).
     """
-    p_values = np.arange(1, len(counts) + 1) / len(counts)
-    return float(p_values[(counts > 0) & (p_values * counts.sum() <= rate * counts.cumsum())].max(initial=0))
+    ordered = np.sort(p_values)
+    return float(ordered[ordered * rows <= rate * np.arange(1, len(ordered) + 1)].max(initial=-1))

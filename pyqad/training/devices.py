@@ -1,4 +1,7 @@
-"""Where a stack runs, and how much of it fits there."""
+"""Where a stack runs, in which of PyTorch's modes, and how much of it fits there."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 
 import psutil
 import torch
@@ -62,3 +65,26 @@ def require_memory(footprint: Footprint, batchsize: int, dtype: torch.dtype, dev
             f"not enough memory: a model with {footprint.parameters:,} parameters needs about "
             f"{needed / 1e9:,.1f} GB to train, and {available / 1e9:,.1f} GB can be used on {device}"
         )
+
+
+@contextmanager
+def default_torch_state() -> Iterator[None]:
+    """Set aside the caller's modes that would change what a model computes, and put them back afterwards."""
+    with ExitStack() as modes:
+        if torch.is_inference_mode_enabled():
+            modes.enter_context(torch.inference_mode(False))
+        for kind in MAX_MEMBERS:
+            if torch.is_autocast_enabled(kind):
+                modes.enter_context(torch.autocast(kind, enabled=False))
+        if torch.empty(0).device.type != "cpu":
+            modes.enter_context(torch.device("cpu"))
+        if torch.is_anomaly_enabled():  # it would raise for a whole stack when one member diverges
+            modes.enter_context(torch.autograd.set_detect_anomaly(False))
+        if (dtype := torch.get_default_dtype()) != torch.float32:
+            modes.callback(torch.set_default_dtype, dtype)
+            torch.set_default_dtype(torch.float32)
+        for products in (torch.backends.mkldnn.matmul, torch.backends.cuda.matmul):  # type: ignore[attr-defined]
+            if (precision := products.fp32_precision) not in ("none", "ieee"):
+                modes.callback(setattr, products, "fp32_precision", precision)
+                products.fp32_precision = "ieee"
+        yield
