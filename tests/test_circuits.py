@@ -25,7 +25,7 @@ QUICK = {"max_iter": 40, "random_state": 0}
 def test_a_marginal_is_the_integral_over_the_missing_column(detector):
     detector.set_params(**QUICK).fit(X)
     grid = np.linspace(-30, 30, 6001)
-    for row in X[:2]:
+    for row in X[:2] + 0.01:
         line = np.column_stack([np.full_like(grid, row[0]), grid, np.full_like(grid, row[2])])
         integral = special.logsumexp(detector.score_samples(line)) + np.log(0.01)
         marginals = detector.score_marginals([row, [row[0], np.nan, row[2]], [np.nan] * 3])

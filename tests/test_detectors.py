@@ -2,7 +2,9 @@
 
 import pickle
 import random
+from contextlib import contextmanager
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -16,6 +18,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import pyqad
 from pyqad.data.bundled import flower, flower_anomalies
+from pyqad.detectors import files
 from pyqad.spaces import draw_configurations
 from pyqad.training.loop import Trainer
 
@@ -112,7 +115,7 @@ def test_an_overfitted_flow_still_flags_about_alpha_of_new_rows():
     detectors = [make("maf", lr=0.01, max_iter=300, patience=None, random_state=seed) for seed in range(8)]
     new = RNG.normal(size=(2000, 10))
     pyqad.fit_many(detectors, tables)
-    assert np.median(detectors[0].score_samples(tables[0])) > np.median(detectors[0].score_samples(new)) + 1
+    assert np.median(detectors[0].scorer_.score(tables[0])) > np.median(detectors[0].score_samples(new)) + 1
     assert np.mean([detector.predict(new) == -1 for detector in detectors]) == pytest.approx(0.05, abs=0.02)
 
 
@@ -296,3 +299,72 @@ def test_fits_that_differ_only_after_training_train_once_and_equal_their_fits_al
     for detector, each in zip(together * 2, settings * 2, strict=True):
         alone = make("maf", max_iter=5, **each).fit(X)
         np.testing.assert_allclose(detector.decision_function(X), alone.decision_function(X), atol=1e-4)
+
+
+@contextmanager
+def float64_by_default():
+    torch.set_default_dtype(torch.float64)
+    try:
+        yield
+        assert torch.get_default_dtype() == torch.float64
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+@pytest.mark.parametrize(
+    "mode",
+    [
+        torch.inference_mode,
+        torch.no_grad,
+        lambda: torch.autocast("cpu", torch.bfloat16),
+        lambda: torch.device("meta"),
+        float64_by_default,
+    ],
+    ids=["inference_mode", "no_grad", "autocast", "default device", "default dtype"],
+)
+@pytest.mark.parametrize("name", ["maf-published", "ffjord", "spn", "svdd-soft", "pca"])
+def test_the_callers_torch_modes_change_nothing(name, mode):
+    def results():
+        detector = files.from_bytes(files.to_bytes(make(name, max_iter=4).fit(banana(40))))
+        extra = [detector.sample(3)] if hasattr(detector, "sample") else []
+        marginals = [detector.score_marginals([[100, np.nan]])] if name == "spn" else []
+        return (
+            [detector.score_samples(banana(rows, 1)) for rows in (3, 50)],
+            detector.p_values(banana(40)),
+            extra,
+            marginals,
+        )
+
+    with mode():
+        inside = results()
+    np.testing.assert_equal(inside, results())
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        MemoryError(),
+        RuntimeError("DefaultCPUAllocator: can't allocate memory: you tried to allocate 101023792 bytes."),
+        RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`"),
+    ],
+    ids=["Python", "CPU", "cuBLAS"],
+)
+@pytest.mark.parametrize(
+    "detector", [make("maf"), pyqad.AutoDetector(), pyqad.KNN(), pyqad.TableDetector("lof")], ids=str
+)
+def test_lack_of_memory_is_a_fit_error(detector, error, monkeypatch):
+    monkeypatch.setattr("pyqad.scaling.Scaler.fit", Mock(side_effect=error))
+    for call in (detector.fit, detector.predict):
+        with pytest.raises(pyqad.FitError, match="not enough memory"):
+            call(banana(30))
+
+
+def test_fit_many_goes_through_the_fit_of_a_subclass():
+    class Shifted(pyqad.KNN):
+        def fit(self, X, y=None, *, X_val=None):
+            return super().fit(X + 100, X_val=X_val)
+
+    (together,) = pyqad.fit_many([Shifted()], [banana(30)])
+    np.testing.assert_array_equal(
+        together.p_values(banana(9, 1) + 100), Shifted().fit(banana(30)).p_values(banana(9, 1) + 100)
+    )

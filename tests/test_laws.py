@@ -109,7 +109,7 @@ def test_replays_second_passes_and_chunks_equal_the_plain_step(name, interval, m
     def scores():
         settings = {"dtype": "float64", "max_iter": 6, "check_interval": 2, "batchsize": 40, "lr": 0.03, "warmup": 0}
         detector = make(name, interval=interval, **settings)
-        return detector.fit(ROWS[:100]).score_samples(ROWS[:20])
+        return detector.fit(ROWS[:100]).scorer_.score(ROWS[:20])
 
     replayed = scores()
     monkeypatch.setattr(loop, "SECOND_PASS_PRODUCTS", 0)

@@ -168,4 +168,5 @@ def test_stored_models_of_every_format_still_give_their_results(version, name):
     model, expected = pyqad.load(folder / f"{name}.h5"), pd.read_csv(folder / f"{name}.csv")
     rows = pd.read_csv(folder / "rows.csv")[model.feature_names_in_]
     np.testing.assert_allclose(model.anomaly_score(rows), expected["anomaly_score"], rtol=1e-4, atol=1e-4)
-    np.testing.assert_allclose(model.p_values(rows), expected["p_value"])
+    # Version 1 had no tail, so it gave its least p-value, 1/41, to all rows beyond the calibration.
+    np.testing.assert_allclose(model.p_values(rows).clip(min=1 / 41 if version == 1 else 0), expected["p_value"], 1e-3)

@@ -1,5 +1,7 @@
 """Deep SVDD, the reconstruction detectors, the baselines and foreign detectors, against references."""
 
+from pkgutil import resolve_name
+
 import numpy as np
 import pytest
 import torch
@@ -116,3 +118,25 @@ def test_iforest_equals_scikit_learns():
 def test_foreign_detectors_score_anomalies_higher(name):
     scores = find_factory(name)().fit(X).anomaly_score(np.vstack([X[:100] + 0.01, 4 * np.sign(NEW)]))
     assert np.median(scores[100:]) > np.quantile(scores[:100], 0.75)
+
+
+@pytest.mark.parametrize("name", ["pyod.models.ecod:ECOD", "pyod.models.copod:COPOD"])
+def test_ecod_and_copod_score_each_row_as_pyod_scores_it_alone(name):
+    table, rows = np.column_stack([X, X[:, 0].round()]), np.column_stack([3 * NEW, NEW[:, 0].round()])
+    reference = resolve_name(name)().fit(table)
+    alone = [reference.decision_function(row[None])[0] for row in rows]
+    np.testing.assert_allclose(find_factory(name)().fit(table).anomaly_score(rows), alone)
+
+
+@pytest.mark.parametrize("name", ["ecod", "hbos", "pyod.models.cof:COF", "pyod.models.sod:SOD"])
+def test_a_foreign_score_does_not_depend_on_the_other_rows(name):
+    detector, odd = find_factory(name)().fit(X[:80]), 4 + 0.1 * NEW[:30]
+    np.testing.assert_allclose(detector.anomaly_score(odd)[:2], [detector.anomaly_score([row])[0] for row in odd[:2]])
+
+
+def test_rows_that_recur_by_nature_count_as_neighbours_each_time():
+    table, rows = RNG.integers(4, size=(200, 2)).astype(float), RNG.uniform(0, 3, (30, 2))
+    detector = pyqad.KNN(k=20).fit(table)
+    distances = cdist(*map(detector.scaler_.standardise, (rows, table)))
+    np.testing.assert_allclose(detector.anomaly_score(rows), np.sort(distances)[:, :20].mean(1))
+    assert pyqad.LOF(n_neighbors=3).fit(table).anomaly_score(rows).max() < 2

@@ -93,7 +93,6 @@ class OCSVM(Baseline):
     nu: float = 0.5
     max_rows: int = 10_000
 
-    _scores_have_a_scale = False
     _plain_state = (*Baseline._plain_state, "gamma_", "support_", "coefficients_")
     published_space: ClassVar[Space] = {
         "kernel": ["rbf", "sigmoid", "poly"],
@@ -117,6 +116,9 @@ class OCSVM(Baseline):
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             svm.fit(X)
         self.support_, self.coefficients_ = svm.support_vectors_, svm.dual_coef_[0]
+
+    def _score_unit(self) -> float:
+        return float(self.coefficients_.sum())
 
     def _score(self, X: NDArray) -> NDArray:
         # As matrix products, which are many times faster than libsvm's loop over pairs of rows.

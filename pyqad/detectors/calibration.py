@@ -3,7 +3,7 @@
 Scores are higher for more normal rows throughout.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any, Protocol, Self
@@ -23,7 +23,7 @@ MAX_REFERENCE_ROWS = 20_000  # of the training rows that are kept for a model th
 ALIGNING_ROWS = 500
 EXTREME = 1e150  # scores are clipped to this, so that their differences and ratios stay finite
 TAIL_ROWS = 50
-TAIL_POWERS = (1.0, 3.0)
+TAIL_POWERS = (0.4, 3.0)
 
 
 @dataclass(frozen=True)
@@ -107,8 +107,7 @@ class KnownRows:
 class Fitted(Protocol):
     """What the calibration needs of a fitted detector. `OutlierDetector` explains each method."""
 
-    _scores_have_a_scale: bool
-
+    def _score_unit(self) -> float | None: ...
     def _score_rows(self, X: NDArray) -> NDArray: ...
     def _calibration_scores(self, X: NDArray, scores: NDArray) -> NDArray: ...
     def _fit_again(self, Xs: Sequence[NDArray], X_val: NDArray | None) -> Sequence["Fitted"]: ...
@@ -259,18 +258,18 @@ class Calibrator:
         distinct = reference.table[repeats.first]
         scores, for_calibration = np.full((2, len(distinct)), np.nan)
 
-        def score(groups: NDArray, by: Fitted, shift: float = 0.0, factor: float = 1.0) -> None:
+        def score(groups: NDArray, by: Fitted, convert: Callable[[NDArray], NDArray] = np.asarray) -> None:
             if len(groups):
                 own = _finite(by._score_rows(distinct[groups]))
-                scores[groups] = shift + factor * own
+                scores[groups] = convert(own)
                 if reference.cross_fitted:
-                    for_calibration[groups] = shift + factor * by._calibration_scores(distinct[groups], own)
+                    for_calibration[groups] = convert(by._calibration_scores(distinct[groups], own))
 
         rare = reference.own[~repeats.frequent[reference.own]]
         score(np.setdiff1d(np.arange(len(distinct)) if reference.cross_fitted else reference.own, rare), model)
         if fits := self._cross_fits(model, rare):
             for fold, shared, other in fits:
-                score(fold, other, *_alignment(model, other, shared, distinct[fold]))
+                score(fold, other, _conversion(other, model, shared if reference.cross_fitted else None))
         elif len(rare):
             score(rare, model)
             for_calibration[:] = np.nan
@@ -302,21 +301,21 @@ def _finite(scores: NDArray) -> NDArray:
 def _ceilings(reach: NDArray, fence_scores: NDArray) -> NDArray:
     """A row just across a fence ranks after all that the model has scored, and one farther out ranks later still."""
     lowest, width = fence_scores
-    return np.where(reach > 0, lowest - width * (reach - 0.9), np.inf)
+    return np.where(reach > 0, (lowest - width * (reach - 0.9) * np.maximum(1, reach / GROSS)).clip(-EXTREME), np.inf)
 
 
-def _alignment(model: Fitted, other: Fitted, shared: NDArray, unseen: NDArray) -> tuple[float, float]:
-    """The shift and the factor that bring the scores of `other` onto the scale of `model`, which both fit `shared`."""
-    if model._scores_have_a_scale:
-        return 0.0, 1.0
-    rows = thin(shared, ALIGNING_ROWS)
-    (low, middle), (other_low, other_middle) = (
-        np.quantile(_finite(each._score_rows(rows)), [0.1, 0.5]) for each in (model, other)
+def _conversion(source: Fitted, target: Fitted, shared: NDArray | None) -> Callable[[NDArray], NDArray]:
+    """Brings the scores of one fit onto the scale of another. `shared` are rows that both trained on.
+
+    For a model whose unit is unknown, the scale is estimated on those rows. That can go wrong if it memorises them,
+    so the estimate is only followed where it makes alarms rarer.
+    """
+    if (unit := source._score_unit()) and (wanted := target._score_unit()):
+        return lambda scores: scores * (wanted / unit)
+    if shared is None:
+        return np.asarray
+    (low, middle), (wanted_low, wanted_middle) = (
+        np.quantile(_finite(each._score_rows(thin(shared, ALIGNING_ROWS))), [0.1, 0.5]) for each in (source, target)
     )
-    spread, other_spread = middle - low, other_middle - other_low
-    # A model that gives all of its training rows nearly the same score shows nothing of its scale on them.
-    if spread <= 0 or other_spread <= 0.2 * abs(
-        other_middle - np.median(other._score_rows(thin(unseen, ALIGNING_ROWS)))
-    ):
-        return 0.0, 1.0
-    return middle - other_middle * spread / other_spread, spread / other_spread
+    factor = np.clip((wanted_middle - wanted_low) / (middle - low), 0.5, 2) if middle > low else 1
+    return lambda scores: np.minimum(scores, wanted_middle + factor * (scores - middle))

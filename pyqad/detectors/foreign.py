@@ -43,7 +43,6 @@ class ForeignDetector(Baseline):
 
     estimator: Any
 
-    _scores_have_a_scale = False
     get_state = None  # type: ignore[assignment]  # the estimator has no state that a model file could hold
 
     def _fit(self, table: ScaledRows) -> None:
@@ -61,6 +60,9 @@ class ForeignDetector(Baseline):
         if self.company_ is not None:
             return np.array([self._estimated(np.vstack([self.company_, row]))[-1] for row in X])
         return self._estimated(X)
+
+    def _score_unit(self) -> None:
+        return None
 
     def _estimated(self, X: NDArray) -> NDArray:
         with _seeded_global_state():

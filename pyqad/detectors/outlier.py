@@ -36,8 +36,6 @@ class OutlierDetector(OutlierMixin, StatefulDetector, ABC):
 
     alpha: float = 0.05
 
-    # Whether two fits on similar rows give scores that can be compared, as two log-densities can.
-    _scores_have_a_scale: ClassVar[bool] = True
     _plain_state: ClassVar[tuple[str, ...]] = ("in_sample_",)
     _parameter_constraints: ClassVar[dict[str, Any]] = {"alpha": [SHARE]}
 
@@ -113,7 +111,11 @@ class OutlierDetector(OutlierMixin, StatefulDetector, ABC):
         gains = self._model_gains(X)
         ceilings = self.calibrator_.ceilings(self, X)
         if len(crossed := np.flatnonzero(np.isfinite(ceilings).any(1))):
-            gains[crossed] += np.maximum(self._score_rows(X[crossed])[:, None] - ceilings[crossed], 0)
+            scores, ceilings = self._score_rows(X[crossed])[:, None], ceilings[crossed]
+            # A cell beyond its fence also lifts its own ceiling. Any other cell helps only up to the lowest ceiling.
+            room = np.maximum(ceilings.min(1, keepdims=True) - scores, 0)
+            lifted = gains[crossed] + np.maximum(scores - ceilings, 0)
+            gains[crossed] = np.where(np.isfinite(ceilings), lifted, np.minimum(gains[crossed], room))
         return gains
 
     def _model_gains(self, X: NDArray) -> NDArray:
@@ -133,6 +135,10 @@ class OutlierDetector(OutlierMixin, StatefulDetector, ABC):
         self.in_sample_, self.calibrator_ = True, Calibrator.from_state({}, self.n_features_in_)
         self.calibrator_.memorised = memorised
         self.explainer_ = ExplainerOnDemand(None)
+
+    def _score_unit(self) -> float | None:
+        """Divided by this, the scores of fits on similar rows can be compared. None says that it is not known."""
+        return 1.0
 
     def _calibration_scores(self, X: NDArray, scores: NDArray) -> NDArray:
         """The scores with which these rows enter the calibration, given the `scores` that they get otherwise."""

@@ -4,6 +4,8 @@ from abc import ABC
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
+import numpy as np
+from numpy.typing import NDArray
 from sklearn.utils._param_validation import Interval as Range
 from sklearn.utils._param_validation import RealNotInt
 
@@ -74,6 +76,11 @@ class PCA(NeuralDetector):
     def _architecture(self, features: int) -> SubspaceArchitecture:
         wanted = self.n_components if self.n_components >= 1 else max(1, round(self.n_components * features))
         return SubspaceArchitecture(min(int(wanted), features - 1))
+
+    def _score_rows(self, X: NDArray) -> NDArray:
+        """Rows that lie in the subspace all get the same score, or their rounding errors would decide the alarms."""
+        rounding = X.shape[1] * (30 * float(np.finfo(np.float32).eps)) ** 2
+        return np.minimum(super()._score_rows(X), -rounding)
 
     def _starts_at_optimum(self) -> bool:
         return as_interval(self.interval) == LIKELIHOOD

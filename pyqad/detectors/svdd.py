@@ -65,7 +65,6 @@ class DeepSVDD(EncoderDetector):
         "warmup": [SOFT_BOUNDARY_WARMUP],
         "stop_on": ["loss"],
     }
-    _scores_have_a_scale = False
     _plain_state = (*EncoderDetector._plain_state, "radius_")
     _parameter_constraints: ClassVar[dict[str, Any]] = EncoderDetector._parameter_constraints | {
         "objective": [StrOptions({"one-class", "soft-boundary"})],
@@ -84,6 +83,9 @@ class DeepSVDD(EncoderDetector):
         left, right = recipe.interval
         outside = as_interval((left, round(left + self.nu * (right - left), 12)))
         return replace(recipe, interval=outside, stop_on=outside if self.stop_on == "loss" else recipe.stop_on)
+
+    def _score_unit(self) -> float:
+        return self.radius_**2
 
     def _adopt(self, member: Member, scorer: Scorer, table: Table) -> None:
         super()._adopt(member, scorer, table)

@@ -16,7 +16,7 @@ from sklearn.utils._param_validation import HasMethods, StrOptions
 from pyqad.detectors.baselines import Baseline
 from pyqad.detectors.calibration import FOLDS
 from pyqad.detectors.explanations import ExplainerOnDemand
-from pyqad.detectors.outlier import ValidatingDetector
+from pyqad.detectors.outlier import OutlierDetector, ValidatingDetector
 from pyqad.detectors.partition import MIN_CALIBRATION_ROWS, SMALL_TABLE_ROWS, HoldOut, Partition
 from pyqad.detectors.repeats import Repeats
 from pyqad.detectors.state import State
@@ -214,9 +214,9 @@ class TableDetector(ValidatingDetector):
         self._require_fit()
         return self.schema_.matrix(Cells.of(X), allow_empty=self.allow_empty)[:, self.schema_.order]
 
-    @property
-    def _scores_have_a_scale(self) -> bool:  # type: ignore[override]
-        return getattr(self.pipeline_.detector, "_scores_have_a_scale", False)
+    def _score_unit(self) -> float | None:
+        detector = self.pipeline_.detector
+        return detector._score_unit() if isinstance(detector, OutlierDetector) else None
 
     def _score_rows(self, X: NDArray) -> NDArray:
         return -self.pipeline_.score(X)

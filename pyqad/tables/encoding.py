@@ -22,21 +22,19 @@ class Encoder:
     levels: NDArray  # each feature's number of categories; 0 for a number
     codes: NDArray  # NaN where too few rows say what the category's rows look like
     surprises: NDArray  # in nats
-    constants: NDArray  # (2, features): a number column's only value, or NaN, and the surprise of any other
+    # (2, features): a number column's only value, or NaN, and the surprise of any other. Only a stored model that
+    # has no fences has such values.
+    constants: NDArray
 
     @classmethod
     def fit(cls, X: NDArray, levels: NDArray) -> Self:
         sample = thin(X, SAMPLE_ROWS)
         context = _ranks(sample[:, levels == 0])
         codes, surprises, constants = [np.empty(0)], [np.empty(0)], np.full((2, len(levels)), np.nan)
-        for j, count in enumerate(levels):
-            known = X[~np.isnan(X[:, j]), j]
-            if count:
-                rows = np.bincount(known.astype(int) + 1, minlength=count + 1)
-                codes.append(_codes(np.nan_to_num(sample[:, j], nan=-1).astype(int) + 1, rows, context))
-                surprises.append(_surprises(rows))
-            elif len(known) > 2 and (others := (known != (usual := np.median(known[:3]))).sum()) <= 1:
-                constants[:, j] = usual, _surprises(np.array([others, len(known) - others]))[0]
+        for j in np.flatnonzero(levels):
+            rows = np.bincount(X[~np.isnan(X[:, j]), j].astype(int) + 1, minlength=levels[j] + 1)
+            codes.append(_codes(np.nan_to_num(sample[:, j], nan=-1).astype(int) + 1, rows, context))
+            surprises.append(_surprises(rows))
         return cls(levels, np.concatenate(codes), np.concatenate(surprises), constants)
 
     def encode(self, X: NDArray) -> tuple[NDArray, NDArray]:
