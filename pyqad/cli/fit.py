@@ -11,7 +11,7 @@ from pyqad.tables.options import add_file_arguments, add_names_argument, split_n
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("table", type=Path, metavar="FILE", help="CSV, TSV, Parquet, Excel or NumPy; mostly normal rows")
+    add("table", type=Path, metavar="FILE", help="mostly normal rows: CSV, Excel, Parquet, NumPy, MATLAB, ARFF or -")
     add("-o", "--out", type=Path, required=True, metavar="MODEL.h5")
     add("--overwrite", action="store_true", help="replace that file even if it is not an unchanged earlier model")
     add("--model", default="auto", help="auto, maf, sptn, knn, ... (default: %(default)s)")
@@ -57,7 +57,7 @@ def run(
     inner = _detector(model, settings + ([("interval", interval)] if interval else []))
     detector = TableDetector(inner, alpha=getattr(inner, "alpha", TableDetector.alpha), random_state=seed, **rest)
     output.write(to_bytes(detector.fit(cells)))
-    print(f"Saved {out}: {type(inner).__name__} on {len(cells):,} rows of {table}", file=sys.stderr)
+    print(f"Saved {out}: {type(inner).__name__} on {len(cells):,} rows of {cells.source}", file=sys.stderr)
     print(detector.schema_.describe(), file=sys.stderr)
     return 0
 

@@ -4,6 +4,7 @@ import sys
 from argparse import ArgumentParser
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from pyqad.tables.options import add_file_arguments, add_names_argument, split_n
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("model", type=Path, metavar="MODEL.h5")
-    add("table", type=Path, metavar="FILE", help="CSV, TSV, Parquet, Excel or NumPy")
+    add("table", type=Path, metavar="FILE", help="CSV, Excel, Parquet, NumPy, MATLAB or ARFF; - for standard input")
     add("-o", "--out", type=Path, metavar="FILE", help=".csv, .tsv, .parquet or .xlsx (default: standard output)")
     add("--overwrite", action="store_true", help="replace that file even if it is not an unchanged earlier output")
     rate = parser.add_mutually_exclusive_group().add_argument
@@ -34,9 +35,11 @@ def run(model: Path, table: Path, out: Path | None, overwrite: bool, device: str
     file, detector = table_file(table, options), load(model, device=device)
     scoring = detector.scoring() if hasattr(detector, "scoring") else Scoring.of_plain(detector)
     expected = [column.name for column in scoring.schema.columns]
+    categories = {key for column in scoring.schema.columns for key in column.categories}
+    chunks = partial(file.chunks, expected, categories)
     if options["keep"]:
-        options["keep"] = split_names(options["keep"], next(file.chunks(expected)).names)
-    results = scoring.with_options(**options).results(lambda: file.chunks(expected))
+        options["keep"] = split_names(options["keep"], next(chunks()).names)
+    results = scoring.with_options(**options).results(chunks)
     totals: Counter[str] = Counter()
 
     def counted() -> Iterator[Any]:

@@ -14,7 +14,11 @@ from pyqad.data.bundled import BUNDLED
 from pyqad.digests import digest
 from pyqad.scaling import Scaler
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".gz", ".parquet", ".pq", ".xlsx", ".xlsm", ".xls", ".npy", ".npz")
+TABLE_SUFFIXES = (
+    *(".csv", ".tsv", ".txt", ".gz", ".arff"),
+    *(".xlsx", ".xlsm", ".xls", ".xlsb", ".ods"),
+    *(".parquet", ".pq", ".npy", ".npz", ".mat"),
+)
 
 
 @dataclass(frozen=True, eq=False)

@@ -102,6 +102,9 @@ class Cells:
         origins = None if self.origins is None else self.origins[indices]
         return replace(self, table=self.table.take(indices), rows=self.rows[indices], origins=origins)
 
+    def renamed(self, names: Sequence[str]) -> Self:
+        return replace(self, table=self.table.rename_columns(names), units={})
+
     def came_from(self, origin: int, name: str) -> NDArray:
         """Which cells of a column were `STORED` numbers, or `UNCOMPUTED` formulas."""
         if self.origins is None:

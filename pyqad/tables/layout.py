@@ -1,16 +1,22 @@
-"""Where a table lies in a text file or a sheet: its separator and its header."""
+"""Where a table lies in a text file or a sheet: its separator, its header and its row of units."""
 
 import csv
+import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 
-from pyqad.tables.cells import loose, positions
-from pyqad.tables.values import MISSING, looks_numeric
+from pyqad.tables.cells import loose, positions, tidy
+from pyqad.tables.values import CURRENCY, MISSING, looks_numeric
 
 HEAD_ROWS = 200
 Row = Sequence[str]
+UNIT = re.compile(
+    rf"[\[(].+[\])]|{CURRENCY}|.*(?:[%‰°µμΩ²³]|\w/\w).*|[kMGmcdnh]?(?:m[23]?|g|s|l|L|V|A|Wh?|Hz|Pa|Nm?|J|B|bar|mol)"
+    r"|(?i:[tkcfh]|deg ?[cf]?|min|sec|hours?|days?|years?|rpm|ppm|psi|db|lbs?|oz|ft|in|mi|mph|kcal|pcs|stk|stück|ks"
+    r"|units?|count|percent|euros?|dollars?|met(?:er|re)s?|seconds?|minutes?|grams?|volts?)\.?"
+)
 
 
 def is_blank(row: Row) -> bool:
@@ -29,8 +35,13 @@ def find_separator(lines: Sequence[str]) -> str:
         agreeing[separator] = count if width > 1 else 0
     if any(agreeing.values()):
         return max(agreeing, key=agreeing.__getitem__)
+    quoted = [re.sub(r'"(?:[^"]|"")*"', "0", line).split() for line in lines if line.strip()]
+    if lines and lines[0].startswith('"') and len(set(map(len, quoted[1:]))) == 1 and len(quoted[1]) > 1:
+        return " "  # as R's write.table, whose header may be one name short
     words = [line.split() for line in lines if line.strip()]
-    aligned = len(set(map(len, words))) == 1 and len(words[0]) > 1 and all(map(looks_numeric, words[-1]))
+    widths = Counter(map(len, words[1:] or words))
+    aligned = len(widths) == 1 and len(words[-1]) > 1 and len(words[-1]) - len(words[0]) in (0, len(words[0]) > 1)
+    aligned = aligned and all(map(looks_numeric, words[-1]))
     return " " if aligned else ";"
 
 
@@ -45,23 +56,82 @@ def find_header(rows: Sequence[Row], expected: Collection[str]) -> int | None:
         return hits.index(max(hits))
     width = max(map(len, rows))
     grid = {i: [c.strip() for c in row] + [""] * (width - len(row)) for i, row in enumerate(rows) if not is_blank(row)}
-    body = list(zip(*list(grid.values())[len(grid) // 2 :], strict=True))
-    known = [[cell for cell in column if cell.lower() not in MISSING] for column in body]
-    used = [j for j in range(width) if known[j]]
-    numeric = [j for j in used if 2 * sum(map(looks_numeric, known[j])) > len(known[j])]
-    wide = [i for i, row in grid.items() if 2 * sum(bool(row[j]) for j in used) > len(used)] or list(grid)
-    first = next((i for i in wide if 2 * sum(looks_numeric(grid[i][j]) for j in numeric) > len(numeric)), None)
+    used, numeric = _columns(list(grid.values())[len(grid) // 2 :])
+    textual = [j for j in used if j not in numeric]
+    distinct = set(map(tuple, grid.values()))  # joined files repeat their header
+    seen = {j: Counter(row[j] for row in distinct) for j in textual}
+
+    def unnamed(row: Row) -> int:
+        """How many first columns lack a name, if all others have one. That is how pandas and R write an index."""
+        count = next((k for k, j in enumerate(used) if row[j]), 0)
+        return count if 2 * count <= len(used) and all(row[j] for j in used[count:]) else 0
+
+    def is_record(row: Row) -> bool:
+        numbers = sum(looks_numeric(row[j]) for j in numeric)
+        gaps = sum(row[j].lower() in MISSING for j in numeric)
+        like_others = any(row[j] and seen[j][row[j]] > 1 for j in textual) if textual else numbers > 0
+        return 2 * numbers > len(numeric) or (like_others and 0 < len(numeric) == numbers + gaps and not unnamed(row))
+
+    def names(row: Row) -> int:
+        cells = {row[j] for j in textual if seen[j][row[j]] == 1} | {row[j] for j in numeric}
+        return len(cells - {""}) + unnamed(row)
+
+    wide = [i for i, row in grid.items() if 2 * (sum(bool(row[j]) for j in used) + unnamed(row)) > len(used)]
+    wide = wide or list(grid)
+    first = next((i for i in wide if is_record(grid[i])), None)
     if above := [i for i in wide if first is None or i < first]:
         # Titles and groups of columns fill fewer cells than the names do; export details end with a blank row.
-        return max(above, key=lambda i: (len({grid[i][j] for j in used} - {""}), bool(numeric) and i + 1 in grid, -i))
+        return max(above, key=lambda i: (names(grid[i]), bool(numeric) and i + 1 in grid, -i))
     assert first is not None
     return first if _names_are_numbers(grid[first], [grid[i] for i in grid if i > first], numeric) else None
+
+
+def _columns(rows: Sequence[Row]) -> tuple[list[int], list[int]]:
+    """The columns in which these records have values, and those of them that hold mostly numbers."""
+    known = [
+        [cell for cell in column if cell.strip().lower() not in MISSING] for column in zip_longest(*rows, fillvalue="")
+    ]
+    used = [j for j, cells in enumerate(known) if cells]
+    return used, [j for j in used if 2 * sum(map(looks_numeric, known[j])) > len(known[j])]
+
+
+def omits_row_names(header: Row, below: Sequence[Row], separator: str) -> bool:
+    """Whether the header is one name short because the rows begin with names of their own, as R writes them."""
+    if not below or any(len(row) != len(header) + 1 for row in below) or is_blank([row[-1] for row in below]):
+        return False
+    first = [row[0].strip() for row in below]
+    if len(set(first)) < len(first) or re.fullmatch(r"(?i)(?:.*[ _])?(?:id|no|nr|key|index)", header[0].strip()):
+        return False
+    if not all(map(str.isdecimal, first)):
+        return (
+            not any(map(looks_numeric, [*first, *header])) and find_header(below, ()) in (None, 0) and len(header) > 1
+        )
+    # Between commas, the extra cell may also come from a decimal comma.
+    return not any(map(looks_numeric, header)) and (separator != "," or (len(header) > 1 and _rises(first)))
+
+
+def find_units(row: Row, below: Sequence[Row]) -> dict[int, str] | None:
+    """By column, if the row under the header holds units. A first record with a stray cell must not pass for one."""
+    used, numeric = _columns(below)
+    cells = {j: tidy(cell) for j, cell in enumerate(row) if cell.strip().lower() not in MISSING and cell != "="}
+    stated = [cells[j] for j in numeric if j in cells]
+    texts = {j: cells[j] for j in used if j not in numeric and j in cells}
+    if any(map(looks_numeric, stated)) or any(cell[0].isdigit() and not cell.startswith("1/") for cell in stated):
+        return None
+    if any(re.search(r"\d", cell) or any(other[j : j + 1] == [row[j]] for other in below) for j, cell in texts.items()):
+        return None
+    lacks_text = not texts and len(used) > len(numeric)
+    if any(map(UNIT.fullmatch, stated)) or (len(set(stated)) > 1 and lacks_text):
+        return {j: cells[j].strip("[]() ") for j in numeric if j in cells}
+    return None
 
 
 def _names_are_numbers(row: Row, below: Sequence[Row], numeric: Sequence[int]) -> bool:
     """Whether a row of mostly numbers is a header all the same: of positions, years or wavelengths."""
     cells = [row[j] for j in numeric if row[j].lower() not in MISSING]
-    if not all(map(looks_numeric, cells)) or cells == positions(len(cells)):
+    if not all(map(looks_numeric, cells)) or (
+        cells == positions(len(cells)) and "".join(cells) == "".join(row[j] for j in numeric) != ""
+    ):
         return True
     words = [j for j, cell in enumerate(row) if cell and j not in numeric]
     if not below or any(row[j] == other[j] for j in words for other in below):

@@ -45,7 +45,7 @@ class Column:
 
     @cached_property
     def _answers(self) -> bool:
-        return holds_answers(self.categories)
+        return _holds_answers(self.categories)
 
     @cached_property
     def _indices(self) -> dict[str, int]:
@@ -56,7 +56,18 @@ class Column:
         return {self._meaning(key): index for key, index in self._indices.items()}
 
 
-def holds_answers(keys: Collection[str]) -> bool:
+def known_categories(data: pa.ChunkedArray, missing: Collection[str]) -> list[str]:
+    """Those of a training column. A word for a missing cell is one only where it may well mean something."""
+    keys = set(values.categories(data)[0]) - set(map(values.category_key, missing))
+    plain = keys - values.MISSING
+    codes = any(re.fullmatch("[a-z]{2}|emea|apac|latam", key) for key in plain - values.TRUTH.keys())
+    meaningful = {"none", *["na"] * codes, *["-", "--"] * ("+" in plain)}  # NA may be North America
+    if _holds_answers(plain):
+        plain = {values.TRUTH.get(key, key) for key in plain}
+    return sorted(plain | (keys & meaningful))
+
+
+def _holds_answers(keys: Collection[str]) -> bool:
     """Whether categories are yes and no, with at most one more, such as "unknown". Elsewhere F and N are letters."""
     others = [key for key in keys if key not in values.TRUTH and key not in values.MISSING]
     both = {"0", "1"} <= {values.TRUTH.get(key) for key in keys}
@@ -124,7 +135,7 @@ def read_column(cells: Cells, source: Source, missing: Collection[str]) -> tuple
     column, data = source.column, cells.table[source.name]
     if column.role != roles.NUMBER:
         keys, rows = values.categories(data)
-        absent = values.MISSING.union(map(values.category_key, missing))  # NA may also be North America
+        absent = values.MISSING.union(map(values.category_key, missing))
         found = [(column.index(key), np.nan if key in absent else UNSEEN) for key in keys]
         indices = np.array([otherwise if index is None else index for index, otherwise in found], float)
         return indices[rows], np.zeros(len(cells), bool)

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from pyqad.scaling import spread
 from pyqad.tables import roles, values
 from pyqad.tables.cells import UNCOMPUTED, Cells, Chunks, listing, loose, positions
-from pyqad.tables.notation import Column, Source, checked_column, find_sources, holds_answers, read_column
+from pyqad.tables.notation import Column, Source, checked_column, find_sources, known_categories, read_column
 
 STYLE_ROWS = 1000  # the first rows decide a column's decimal mark, however the table is cut into chunks
 # An empty column is an error if gaps, as frequent as in training, would empty it by chance less often than this.
@@ -47,10 +47,8 @@ class Schema:
             role = fixed.get(name) or roles.guess_role(name, data, missing, leading)
             leading = leading and re.fullmatch(roles.UNNAMED, name) is not None
             unit = values.common_unit(roles.sample(data, missing)) if role == roles.NUMBER else ""
-            keys = set(values.categories(data)[0]) if role == roles.CATEGORY else set()
-            keys -= {"", "nan", *map(values.category_key, missing)}
-            keys = {values.TRUTH.get(key, key) for key in keys} if holds_answers(keys) else keys
-            columns.append(Column(name, role, unit, sorted(keys), cells.units.get(name, "")))
+            keys = known_categories(data, missing) if role == roles.CATEGORY else []
+            columns.append(Column(name, role, unit, keys, cells.units.get(name, "")))
         schema = cls(columns, missing)
         if not schema.features:
             schema._check_formulas(cells, [])

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from pyqad.outputs import ZIP, Output
-from pyqad.tables.reading import NOT_TEXT, PARQUET
+from pyqad.tables.reading import NOT_CSV, PARQUET
 from pyqad.tables.values import as_text, is_numeric, matches
 
 EXCEL_ROWS, EXCEL_COLUMNS, EXCEL_CHARACTERS = 1_048_575, 16_384, 32_767
@@ -29,7 +29,7 @@ def scores_output(path: Path, overwrite: bool, inputs: Sequence[Path]) -> Output
     suffix = path.suffix.lower()
     output = Output(path, "table of scores", ZIP if suffix == ".xlsx" else None, overwrite, inputs)
     output.check()
-    if suffix in (*NOT_TEXT, ".gz") and suffix not in (*PARQUET, ".xlsx"):
+    if suffix in (*NOT_CSV, ".gz") and suffix not in (*PARQUET, ".xlsx"):
         raise ValueError(f"cannot write {path}: the results can be a .csv, .tsv, .parquet or .xlsx file")
     return output
 

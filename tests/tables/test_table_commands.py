@@ -1,6 +1,7 @@
 """`pyqad fit`, `pyqad score`, and `pyqad study` on a user's file."""
 
 import io
+from argparse import ArgumentParser
 
 import numpy as np
 import openpyxl
@@ -9,7 +10,8 @@ import pytest
 from shops import FEATURES, sales
 
 import pyqad
-from pyqad.cli import main
+from pyqad.bridge.options import experiment_parser
+from pyqad.cli import fit, main
 from pyqad.data.datasets import load_datasets
 from pyqad.tables import reading
 
@@ -121,6 +123,16 @@ def test_options_reach_the_model_and_the_seed_is_fixed(run):
     assert wanted.items() <= detector.pipeline_.detector.get_params().items()
     assert list(detector.feature_names_in_) == ["shop", "price", "size", "weight"]
     assert list(table(outputs[0])) == ["order", "day", "items", "paid", *RESULTS]
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [("False", False), ("false", False), ("None", None), (".5", 0.5), ("(0, 1)", [0, 1]), ("0:1", "0:1"), ("a", "a")],
+)
+def test_set_and_fix_read_a_value_alike(text, value):
+    fit.add_arguments(parser := ArgumentParser())
+    assert parser.parse_args(["t.csv", "-o", "m.h5", "--set", f"x={text}"]).settings == [("x", value)]
+    assert experiment_parser().parse_args(["--model=maf", "--fix", f"x={text}"]).fix == [("x", value)]
 
 
 @pytest.mark.parametrize(

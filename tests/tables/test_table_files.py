@@ -52,8 +52,21 @@ SAME = {
     "thousands points": prices(lambda x: f"{x:,.2f}".translate(str.maketrans(",.", ".,")), sep=";", decimal=","),
     "thousands spaces": prices(lambda x: f"{x:,.2f}".replace(",", "\u00a0")),
     "currency": prices("${:,.2f}".format),
+    **{f"{sign} before": prices(f"{sign}{{:,.2f}}".format) for sign in ("USD ", "CHF", "R$ ", "kr. ", "Rs.", "R ")},
+    "euros after": prices(lambda x: f"{x:.2f}\u00a0€".replace(".", ",").replace(",00", ",-"), sep=";", decimal=","),
+    "yes and no": CLEAN.replace("True", "ja").replace("False", "Nein"),
+    "row of units": HEADER + ",,,Kč,m,kg,m2,V,,\n" + "".join(LINES),
+    "units in brackets": HEADER + "-,yyyy-mm-dd,-,[CZK],[],[lb],(sq ft),[V],[-],\n" + "".join(LINES),
+    "totals that are out of date": CLEAN + "Total,,,150000,,,,,,\n",
+    "totals on top": HEADER + ",,TOTAL:,150000,,,,,,\n" + "".join(LINES),
+    "joined files": HEADER + "".join(LINES[:20]) + HEADER + "".join(LINES[20:]),
+    "index of text": TABLE.set_axis(["a", "b", "c"] * 20).to_csv(),
+    "index saved twice": TABLE.rename_axis("Unnamed: 0").reset_index().to_csv(),
+    "write.table": TABLE.to_csv(sep=" ", index_label=False, na_rep="NA", quoting=csv.QUOTE_NONNUMERIC),
+    "write.table with tabs": TABLE.set_axis([f"r{i}" for i in range(60)]).to_csv(sep="\t", index_label=False),
+    "write.table with commas": TABLE.to_csv(index_label=False),
     "units": prices("{} Kč".format),
-    "words for missing": TABLE.assign(shop=TABLE["shop"].fillna("")).to_csv(index=False, na_rep="N/A"),
+    "words for missing": TABLE.to_csv(index=False, na_rep="N/A"),
     "dates the other way": TABLE.assign(day=pd.to_datetime(TABLE["day"]).dt.strftime("%d.%m.%Y")).to_csv(index=False),
 }
 REFUSED = {
@@ -62,11 +75,14 @@ REFUSED = {
     "row 5, column 'price': '12,5' has a decimal mark": prices(lambda x: "12,5" if x == TABLE["price"][3] else x),
     "row 2, column 'price': '1,234' has a decimal mark": "price\tcount\n1,234\t2\n5,678\t3\n",
     "row 2, column 'price': '1.234' has a decimal mark": "price;count\n1.234;2\n5.678;3\n",
-    "row 2, column 'price': 'Kč'": HEADER + ",,,Kč,m,kg,m2,V,,\n" + "".join(LINES),
+    "row 2, column 'price': 'ask'": "shop,price\nnorth,ask\n" + "north,1\nsouth,2\n" * 5,
+    "row 5, column 'price': 'EUR .* is not in 'USD'": prices(
+        lambda x: f"{'EUR' if x == TABLE['price'][3] else 'USD'} {x}"
+    ),
+    "row 5 is labelled 'total'": "shop,price\nnorth,1\nsouth,2\neast,3\nTotal,9\n",
     "row 61 has 7 cells": CLEAN[: CLEAN.rindex(",", 0, -9)],
     "row 3 has 11 cells": HEADER + LINES[0] + "a," + "".join(LINES[1:]),
     "row 3: a quote": HEADER + LINES[0] + '"' + "".join(LINES[1:]),
-    "row 62 holds totals": CLEAN + "Total,,,150000,,,,,,\n",
     "2 columns named 'size'": CLEAN.replace("weight", "size"),
     "give --separator": "price\n1,5\n2,25\n3,5\n",
     "is empty": "\n\n",
@@ -86,6 +102,7 @@ def saved(tmp_path, text, name="table.csv"):
     return tmp_path / name
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("form", SAME)
 def test_a_form_of_csv_reads_as_the_clean_one(form, tmp_path):
     np.testing.assert_array_equal(read(saved(tmp_path, SAME[form])), EXPECTED)
@@ -108,6 +125,24 @@ def test_other_formats_read_as_the_clean_csv(tmp_path):
     np.testing.assert_array_equal(read(saved(tmp_path, CLEAN.encode("cp1250")), encoding="cp1250"), EXPECTED)
     with pytest.raises(ValueError, match="--encoding"):
         read(tmp_path / "table.csv")
+
+
+@pytest.mark.parametrize("index", [range(100), [f"c{i}" for i in range(100)]], ids=["numbers", "text"])
+@pytest.mark.parametrize("names", [["shop", "pay", "amount"], ["shop", "pay"], ["amount"], ["shop"], ["amount", "x"]])
+def test_a_file_with_an_unnamed_index_keeps_its_header(index, names, tmp_path):
+    columns = {"shop": ["north", "south"] * 50, "pay": ["card"] * 99 + ["cash"], "x": np.r_[np.nan, 0.5:99]}
+    table = pd.DataFrame(columns | {"amount": np.r_[np.nan, 1.5:100]}, index)[names]
+    table.to_csv(tmp_path / "t.csv", na_rep="NA")
+    table.to_excel(tmp_path / "t.xlsx")
+    for path in tmp_path.iterdir():
+        cells = TableFile(path).read()
+        assert (cells.names, len(cells)) == (["Unnamed: 0", *names], 100)
+        assert Schema.infer(cells, {}).columns[0].role == "identifier"
+
+
+@pytest.mark.parametrize("text", ["north,NA\n" + "north,1.5\nsouth,2\n" * 3, "1.5,NA,\n" + "1,2,3\n2,3,5\n" * 3])
+def test_a_first_record_with_gaps_is_no_header(text, tmp_path):
+    assert len(TableFile(saved(tmp_path, text)).read()) == 7
 
 
 def test_a_choice_between_sheets_is_the_users(tmp_path):
@@ -134,7 +169,7 @@ def test_files_without_names_keep_their_first_row(tmp_path):
         np.testing.assert_array_equal(Schema.infer(cells, {}).matrix(cells), X, path.name)
 
 
-@pytest.mark.parametrize("suffix", ["parquet", "xlsx", "npy", "npz", "gz", "xls"])
+@pytest.mark.parametrize("suffix", ["parquet", "xlsx", "npy", "npz", "gz", "xls", "xlsb", "ods", "mat", "arff"])
 @pytest.mark.parametrize("content", [b"", b"PK\x03\x04 cut short"])
 def test_a_file_that_is_not_what_it_says_is_named(suffix, content, tmp_path):
     with pytest.raises(ValueError, match=rf"table\.{suffix}"):
@@ -177,6 +212,8 @@ ROLES = [
     ("customerId", RNG.integers(10**6, size=100), "identifier"),
     ("comment", [f"text {i}" for i in range(100)], "identifier"),
     ("store_id", RNG.integers(5, size=100), "category"),
+    ("invoice", [f"INV {i}" for i in RNG.permutation(100)], "identifier"),
+    ("diagnosis", RNG.choice(["R10.4", "R51.9"], 100), "category"),
     ("district", RNG.choice(["01001", "60200"], 100), "category"),
     ("class of ticket", RNG.choice(["1st", "2nd", "3rd"], 100), "category"),
     ("grade", pd.Categorical(RNG.integers(3, size=100)), "category"),

@@ -1,0 +1,206 @@
+"""Rows of totals, subtotals and means, which stand among a file's records and are none.
+
+A word alone does not make one: Total also sells fuel, and "average" is also a rating. Its numbers must add up, or
+the row must lack the text that records have.
+"""
+
+import re
+from collections import Counter, deque
+from collections.abc import Callable, Collection, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from pyqad.tables import roles, values
+from pyqad.tables.cells import UNCOMPUTED, Cells, positions
+from pyqad.tables.notation import Column, Source, find_sources, read_column
+
+CERTAIN = "grand total|sub[- ]?totals?|sous-total|total général|zwischensumme|gesamtsumme|gesamtergebnis|mezisoučet"
+SUMS = f"{CERTAIN}|total[set]?|totaal|sum(?:a|ma|me)?|somme|gesamt|insgesamt|celkem|součet|razem|итого|всего|合[计計]"
+MEANS = "mean|average|avg|mittelwert|durchschnitt|moyenne|promedio|média|průměr"
+MARGINS = "all"  # as pandas calls the totals of a pivot table
+STATISTICS = "min|max|minimum|maximum|median|count|std|stdev|sd|std dev|standard deviation|variance"
+LABEL = rf"(?i)^[\s*]*(?:(?:{SUMS}|{MEANS})(?:[\s:.(*].*)?|.*\s(?:{SUMS}|{MEANS})|{MARGINS}|{STATISTICS})[\s:.*]*$"
+SHAPE_ROWS = 100  # show which columns hold text
+MOST_GROUPS = 200  # that a subtotal of subtotals can span
+Marked = tuple[Cells, bool]  # a chunk, and whether it is the last
+
+
+class Suspect(NamedTuple):
+    row: int
+    label: str  # empty for a last row that has only numbers
+    hollow: bool  # whether it lacks the other text that records have
+    texts: int  # how many other cells of text it has
+    alone: bool  # whether no other row of the chunk has this label
+    among_numbers: bool  # whether the label stands in a first column of numbers
+
+    def says(self, words: str) -> bool:
+        return re.fullmatch(words, self.label) is not None
+
+    def mentions(self, words: str) -> bool:
+        return re.search(rf"\b(?:{words})\b", self.label) is not None
+
+
+class Summaries:
+    """Finds them in one chunk after another.
+
+    Most files have no suspect row, and pay for no sums: those of earlier chunks are made up for from `again`, a
+    second reading of the file. `categories` are words that are known to stand in records.
+    """
+
+    def __init__(self, first: Cells, again: Callable[[], Iterator[Marked]], categories: Collection[str]) -> None:
+        self.found: list[int] = []  # their numbers in the file
+        self._ordinary = set(categories)
+        self._again = ((index, cells) for index, (cells, _) in enumerate(again()))
+        self._index, self._summed = -1, 0
+        self._head = first.take(np.arange(min(len(first), SHAPE_ROWS)))
+        self._numeric: list[int] = []
+        self._textual: list[int] = []
+        self._usual: list[int] = []  # the columns of text that nearly every record fills
+        for j, column in enumerate(self._head.table.columns):
+            cells = [cell for cell in column.to_pylist() if cell.strip().lower() not in values.MISSING]
+            if 2 * sum(map(values.looks_numeric, cells)) > len(cells):
+                self._numeric.append(j)
+            elif cells:
+                self._textual.append(j)
+                self._usual += [j] * (len(cells) > 0.6 * len(self._head))
+        self._sources: list[Source] = []
+        self._total = np.zeros((2, len(self._numeric)))  # each column's sum and count over the records so far
+        self._starts: deque[NDArray] = deque(maxlen=MOST_GROUPS)  # the total wherever a summary stood
+
+    def records(self, cells: Cells, last: bool) -> Cells:
+        """The chunk without its summaries."""
+        self._index += 1
+        suspects = self._suspects(cells, last)
+        if not suspects:
+            return cells
+        X, kept, done = self._numbers(cells), np.ones(len(cells), bool), 0
+        self._catch_up()
+        rows = {suspect.row for suspect in suspects}
+        footer = next(row for row in range(len(cells), -1, -1) if row - 1 not in rows) if last else len(cells)
+        for suspect in suspects:
+            row = suspect.row
+            self._total += _sum_and_count(X[done:row])
+            after_summary = row > footer and not kept[row - 1]
+            if self._is_summary(suspect, cells, X[row], row >= footer, after_summary):
+                kept[row], done = False, row + 1
+                self._starts.append(self._total.copy())
+                self.found.append(int(cells.rows[row]))
+            else:
+                done = row
+                self._ordinary.add(suspect.label)
+        self._total += _sum_and_count(X[done:])
+        self._summed = self._index + 1
+        return cells.take(np.flatnonzero(kept))
+
+    def _suspects(self, cells: Cells, last: bool) -> list[Suspect]:
+        if not self._numeric or not len(cells):
+            return []
+        labelled = np.full(len(cells), -1)  # each row's first column with a label
+        for j in sorted({*self._textual, self._numeric[0]}, reverse=True):
+            labelled[values.matches(cells.table.column(j), LABEL)] = j
+        rows = np.flatnonzero(labelled >= 0)
+        if last and labelled[-1] < 0 and self._ends_with_large_numbers(cells):
+            rows = np.append(rows, len(cells) - 1)
+        if not len(rows):
+            return []
+        table, labelled = cells.table.take(rows), labelled[rows]
+        filled = {j: values.filled_text(table.column(j), ()).is_valid().to_numpy() for j in self._textual}
+        zero = np.zeros(len(rows), int)
+        texts = sum((filled[j] & (labelled != j) for j in self._textual), zero)
+        blanks, usual = (
+            sum(each, zero) for each in ([~filled[j] for j in self._usual], [labelled != j for j in self._usual])
+        )
+        hollow = (blanks > 0) & (2 * blanks >= usual)
+        among_numbers, at_end = labelled == self._numeric[0], last & (rows == len(cells) - 1)
+        labels = np.full(len(rows), "", object)
+        for j in set(labelled.tolist()) - {-1}:
+            keys, indices = values.categories(pc.utf8_trim(table.column(j), " :.*"))
+            labels[labelled == j] = np.array(keys, object)[indices[labelled == j]]
+        new = np.array([label not in self._ordinary for label in labels])
+        doubtful = np.where(labelled < 0, texts == 0, hollow | among_numbers | at_end | (new & (texts < 3)))
+        repeats = Counter(labels)
+        alone = np.array([repeats[label] == 1 for label in labels])
+        fields = (
+            rows,
+            labels,
+            hollow,
+            texts,
+            alone,
+            among_numbers & (labelled <= min(self._textual, default=labelled.max())),
+        )
+        return [Suspect(*each) for each in zip(*(field[doubtful].tolist() for field in fields), strict=True)]
+
+    def _ends_with_large_numbers(self, cells: Cells) -> bool:
+        sizes = np.nan_to_num(np.abs(self._numbers(cells.take(np.arange(len(cells))[-SHAPE_ROWS:]))))
+        return bool((sizes[-1] > sizes[:-1].max(0, initial=0)).any())
+
+    def _is_summary(self, suspect: Suspect, cells: Cells, x: NDArray, in_footer: bool, after_summary: bool) -> bool:
+        ordinary = suspect.label in self._ordinary
+        if suspect.says(CERTAIN) and not ordinary:
+            return True
+        if suspect.says(STATISTICS):
+            return not ordinary and not suspect.texts and (after_summary or (in_footer and suspect.hollow))
+        if self._adds_up(suspect, x, in_footer) and (not ordinary or suspect.hollow or not suspect.mentions(MEANS)):
+            return True
+        if ordinary or not suspect.label or suspect.says(MARGINS):
+            return False
+        bare = suspect.says(f"{SUMS}|{MEANS}")
+        formulas = cells.origins is not None and (cells.origins[suspect.row] == UNCOMPUTED).any()
+        if suspect.among_numbers or (suspect.hollow and (bare or (in_footer and not suspect.texts))):
+            return True
+        if not bare or suspect.texts:
+            return False
+        if after_summary or (formulas and np.isnan(x).all()):
+            return True
+        on_top = self._index == suspect.row == 0 and len(cells) > 1 and suspect.says(SUMS) and suspect.alone
+        if on_top or (in_footer and self._total[1].max() > 1):
+            raise ValueError(
+                f"{cells.source}, row {cells.rows[suspect.row]} is labelled {suspect.label!r}, but its numbers do not "
+                "sum up the rows above it. Delete it if it holds totals; if it is a record, move it among the others"
+            )
+        return False
+
+    def _adds_up(self, suspect: Suspect, x: NDArray, in_footer: bool) -> bool:
+        """Whether `x` holds the sums or means of the records since the start, or since some earlier summary."""
+        sums, counts = (self._total - np.array([np.zeros_like(self._total), *self._starts])).transpose(1, 0, 2)
+        # A summary may be rounded, and so may the numbers that it sums.
+        last_digit = np.select([np.round(x, d) == x for d in range(9)], [10.0**-d for d in range(9)], 1e-9)
+        as_sum, as_mean = (
+            (np.abs(x - each) <= 0.501 * last_digit + 1e-5 * np.abs(each)) & (counts > 0)
+            for each in (sums, sums / np.maximum(counts, 1))
+        )
+        telling = (as_mean if suspect.mentions(MEANS) else as_sum) & (x != 0)
+        precise = (telling & (np.abs(x) >= 100 * last_digit)).sum(1)  # too many digits to agree by chance
+        if not suspect.label:
+            convincing = (precise > 0) & (counts.max(1) > 2) | (telling & (counts > 9) & (np.abs(x) > 9)).any(1)
+        else:
+            convincing = (precise > 0) | (
+                telling.any(1) & (in_footer or suspect.hollow or not suspect.says(f"{MEANS}|{MARGINS}|total"))
+            )
+        share = 1 if suspect.texts and not suspect.hollow else 0.5
+        return bool((convincing & ((as_sum | as_mean).sum(1) >= share * np.isfinite(x).sum())).any())
+
+    def _catch_up(self) -> None:
+        while self._summed < self._index:
+            index, cells = next(self._again)
+            if index == self._summed:
+                self._total += _sum_and_count(self._numbers(cells))
+                self._summed += 1
+
+    def _numbers(self, cells: Cells) -> NDArray:
+        """Rows × the columns of numbers, with NaN for whatever is none."""
+        names = positions(len(cells.names))  # two columns may have one name
+        if not self._sources:
+            head = self._head.renamed(names)
+            units = {names[j]: values.common_unit(roles.sample(head.table.column(j), ())) for j in self._numeric}
+            self._sources = find_sources(head, [(Column(n, roles.NUMBER, unit), n) for n, unit in units.items()], ())
+        cells = cells.renamed(names)
+        X = np.column_stack([read_column(cells, source, ())[0] for source in self._sources])
+        return np.where(np.isfinite(X), X, np.nan)
+
+
+def _sum_and_count(X: NDArray) -> NDArray:
+    return np.array([np.nansum(X, 0), np.isfinite(X).sum(0)])
