@@ -11,6 +11,7 @@ from pyqad.tables.cells import loose, positions, tidy
 from pyqad.tables.values import CURRENCY, MISSING, looks_numeric
 
 HEAD_ROWS = 200
+UNIT_ROWS = 30  # show which columns hold numbers, and so may have a unit
 Row = Sequence[str]
 UNIT = re.compile(
     rf"[\[(].+[\])]|{CURRENCY}|.*(?:[%‰°µμΩ²³]|\w/\w).*|[kMGmcdnh]?(?:m[23]?|g|s|l|L|V|A|Wh?|Hz|Pa|Nm?|J|B|bar|mol)"
@@ -51,7 +52,11 @@ def find_header(rows: Sequence[Row], expected: Collection[str]) -> int | None:
     `expected` are names that the header should hold, if any are known.
     """
     wanted = {loose(name) for name in expected if not name.isdigit()}
-    hits = [len(wanted.intersection(map(loose, row))) for row in rows]
+    hits = [0] * len(rows)
+    for i, row in enumerate(rows if wanted else ()):
+        hits[i] = len(wanted.intersection(map(loose, row)))
+        if hits[i] == len(wanted):
+            break
     if max(hits):
         return hits.index(max(hits))
     width = max(map(len, rows))
@@ -112,7 +117,7 @@ def omits_row_names(header: Row, below: Sequence[Row], separator: str) -> bool:
 
 def find_units(row: Row, below: Sequence[Row]) -> dict[int, str] | None:
     """By column, if the row under the header holds units. A first record with a stray cell must not pass for one."""
-    used, numeric = _columns(below)
+    used, numeric = _columns(below[:UNIT_ROWS])
     cells = {j: tidy(cell) for j, cell in enumerate(row) if cell.strip().lower() not in MISSING and cell != "="}
     stated = [cells[j] for j in numeric if j in cells]
     texts = {j: cells[j] for j in used if j not in numeric and j in cells}

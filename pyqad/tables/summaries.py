@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
@@ -23,7 +24,8 @@ MEANS = "mean|average|avg|mittelwert|durchschnitt|moyenne|promedio|média|prům�
 MARGINS = "all"  # as pandas calls the totals of a pivot table
 STATISTICS = "min|max|minimum|maximum|median|count|std|stdev|sd|std dev|standard deviation|variance"
 LABEL = rf"(?i)^[\s*]*(?:(?:{SUMS}|{MEANS})(?:[\s:.(*].*)?|.*\s(?:{SUMS}|{MEANS})|{MARGINS}|{STATISTICS})[\s:.*]*$"
-SHAPE_ROWS = 100  # show which columns hold text
+SHAPE_ROWS = 50  # show which columns hold text
+MOST_TEXTS = 2  # beside its label, in a subtotal that has all the text of a record
 MOST_GROUPS = 200  # that a subtotal of subtotals can span
 Marked = tuple[Cells, bool]  # a chunk, and whether it is the last
 
@@ -98,44 +100,40 @@ class Summaries:
     def _suspects(self, cells: Cells, last: bool) -> list[Suspect]:
         if not self._numeric or not len(cells):
             return []
-        labelled = np.full(len(cells), -1)  # each row's first column with a label
-        for j in sorted({*self._textual, self._numeric[0]}, reverse=True):
-            labelled[values.matches(cells.table.column(j), LABEL)] = j
-        rows = np.flatnonzero(labelled >= 0)
-        if last and labelled[-1] < 0 and self._ends_with_large_numbers(cells):
-            rows = np.append(rows, len(cells) - 1)
+        place, labels = _labels(cells, [*self._textual, self._numeric[0]])
+        unlabelled_end = last and place[-1] < 0 and self._ends_with_large_numbers(cells)
+        at_end = last & (np.arange(len(cells)) == len(cells) - 1)
+        rows = np.flatnonzero((place >= 0) | (at_end & unlabelled_end))
         if not len(rows):
             return []
-        table, labelled = cells.table.take(rows), labelled[rows]
-        filled = {j: values.filled_text(table.column(j), ()).is_valid().to_numpy() for j in self._textual}
-        zero = np.zeros(len(rows), int)
-        texts = sum((filled[j] & (labelled != j) for j in self._textual), zero)
-        blanks, usual = (
-            sum(each, zero) for each in ([~filled[j] for j in self._usual], [labelled != j for j in self._usual])
-        )
+        table, place, labels = cells.table.take(rows), place[rows], labels[rows]
+        texts, blanks, usual = np.zeros((3, len(rows)), int)
+        for j in self._textual:
+            filled = values.filled_text(table.column(j), ()).is_valid().to_numpy()
+            texts += filled & (place != j)
+            if j in self._usual:
+                blanks += ~filled
+                usual += place != j
         hollow = (blanks > 0) & (2 * blanks >= usual)
-        among_numbers, at_end = labelled == self._numeric[0], last & (rows == len(cells) - 1)
-        labels = np.full(len(rows), "", object)
-        for j in set(labelled.tolist()) - {-1}:
-            keys, indices = values.categories(pc.utf8_trim(table.column(j), " :.*"))
-            labels[labelled == j] = np.array(keys, object)[indices[labelled == j]]
+        among_numbers = (place == self._numeric[0]) & (place <= min(self._textual, default=self._numeric[0]))
+        # A word that full rows have is one of the column's values, even in a row with gaps.
+        self._ordinary.update(set(labels[hollow]) & set(labels[~hollow & (texts > MOST_TEXTS)]))
         new = np.array([label not in self._ordinary for label in labels])
-        doubtful = np.where(labelled < 0, texts == 0, hollow | among_numbers | at_end | (new & (texts < 3)))
+        doubtful = hollow | among_numbers | at_end[rows] | (new & (texts <= MOST_TEXTS))
         repeats = Counter(labels)
-        alone = np.array([repeats[label] == 1 for label in labels])
-        fields = (
-            rows,
-            labels,
-            hollow,
-            texts,
-            alone,
-            among_numbers & (labelled <= min(self._textual, default=labelled.max())),
-        )
-        return [Suspect(*each) for each in zip(*(field[doubtful].tolist() for field in fields), strict=True)]
+        return [
+            Suspect(rows[i], labels[i], hollow[i], texts[i], repeats[labels[i]] == 1, among_numbers[i])
+            for i in np.flatnonzero(doubtful & ((place >= 0) | (texts == 0)))
+        ]
 
     def _ends_with_large_numbers(self, cells: Cells) -> bool:
-        sizes = np.nan_to_num(np.abs(self._numbers(cells.take(np.arange(len(cells))[-SHAPE_ROWS:]))))
-        return bool((sizes[-1] > sizes[:-1].max(0, initial=0)).any())
+        """A quick and rough look, which spares most files the sums."""
+        tail = pa.concat_arrays([cells.table.column(j)[-SHAPE_ROWS:].combine_chunks() for j in self._numeric])
+        digits = pc.replace_substring_regex(pa.chunked_array([tail]), "[^-+0-9.,e]", "")
+        sizes = (
+            np.nan_to_num(np.abs(values.numbers(digits, values.EITHER, "", ())[0])).reshape(len(self._numeric), -1).T
+        )
+        return bool(4 * (sizes[-1] > sizes[:-1].max(0, initial=0)).sum() >= max(1, np.count_nonzero(sizes[-1])))
 
     def _is_summary(self, suspect: Suspect, cells: Cells, x: NDArray, in_footer: bool, after_summary: bool) -> bool:
         ordinary = suspect.label in self._ordinary
@@ -173,13 +171,13 @@ class Summaries:
             for each in (sums, sums / np.maximum(counts, 1))
         )
         telling = (as_mean if suspect.mentions(MEANS) else as_sum) & (x != 0)
-        precise = (telling & (np.abs(x) >= 100 * last_digit)).sum(1)  # too many digits to agree by chance
-        if not suspect.label:
-            convincing = (precise > 0) & (counts.max(1) > 2) | (telling & (counts > 9) & (np.abs(x) > 9)).any(1)
+        precise = (telling & (np.abs(x) >= 100 * last_digit)).any(1)  # too many digits to agree by chance
+        if not suspect.label:  # nothing but its numbers speaks for it
+            convincing = (precise | (telling & (np.abs(x) > 9)).any(1)) & (counts.max(1) > 4)
+        elif suspect.says(f"{MEANS}|{MARGINS}|total") and not (in_footer or suspect.hollow):  # records have these too
+            convincing = precise
         else:
-            convincing = (precise > 0) | (
-                telling.any(1) & (in_footer or suspect.hollow or not suspect.says(f"{MEANS}|{MARGINS}|total"))
-            )
+            convincing = telling.any(1)
         share = 1 if suspect.texts and not suspect.hollow else 0.5
         return bool((convincing & ((as_sum | as_mean).sum(1) >= share * np.isfinite(x).sum())).any())
 
@@ -200,6 +198,19 @@ class Summaries:
         cells = cells.renamed(names)
         X = np.column_stack([read_column(cells, source, ())[0] for source in self._sources])
         return np.where(np.isfinite(X), X, np.nan)
+
+
+def _labels(cells: Cells, columns: list[int]) -> tuple[NDArray, NDArray]:
+    """Each row's first label in these columns: where it stands, or -1, and what it says."""
+    place, labels = np.full(len(cells), -1), np.full(len(cells), "", object)
+    for j in sorted(columns, reverse=True):
+        column = cells.table.column(j)
+        distinct = pa.chunked_array([pc.unique(column)])
+        if len(found := distinct.filter(values.matches(distinct, LABEL))):
+            rows = pc.is_in(column, found.combine_chunks()).to_numpy()
+            keys, indices = values.categories(pc.utf8_trim(column.filter(rows), " :.*"))
+            place[rows], labels[rows] = j, np.array(keys, object)[indices]
+    return place, labels
 
 
 def _sum_and_count(X: NDArray) -> NDArray:

@@ -94,8 +94,14 @@ def matches(text: pa.ChunkedArray, pattern: str) -> NDArray:
     return pc.match_substring_regex(text, pattern).fill_null(False).to_numpy()
 
 
+def _holds(text: pa.ChunkedArray, character: str) -> bool:
+    return bool(pc.any(pc.match_substring(text, character)).as_py())
+
+
 def units(text: pa.ChunkedArray) -> dict[str, int]:
     """How many of these cells have each currency or unit."""
+    if not matches(text, "[^-+0-9.,e]").any():  # far quicker, where a table has thousands of columns
+        return {}
     parts = pc.extract_regex(text.filter(matches(text, QUANTITY)), QUANTITY).flatten()
     found = pc.utf8_trim_whitespace(pc.binary_join_element_wise(*parts, pa.scalar("", text.type)))
     return {each["values"]: each["counts"] for each in pc.value_counts(found).to_pylist()}
@@ -146,7 +152,7 @@ def numbers(
 
 def _parse_either(text: pa.ChunkedArray, unit: str, missing: Collection[str]) -> tuple[NDArray, NDArray]:
     by_point, no_point = _parse(text, ".", unit, missing)
-    if not matches(text, "[.,]").any():
+    if not _holds(text, ".") and not _holds(text, ","):
         return by_point, no_point
     by_comma, no_comma = _parse(text, ",", unit, missing)
     two_readings = np.abs(by_point - by_comma) > 0
@@ -154,12 +160,15 @@ def _parse_either(text: pa.ChunkedArray, unit: str, missing: Collection[str]) ->
 
 
 def _parse(text: pa.ChunkedArray, decimal: str | None, unit: str, missing: Collection[str]) -> tuple[NDArray, NDArray]:
-    if decimal != "," and not missing:
+    if not missing and not (decimal == "," and _holds(text, ".")):
         try:  # most columns need nothing more
-            plain = pc.if_else(pc.equal(text, ""), None, text).cast(pa.float64())
-            return plain.to_numpy(), np.zeros(len(text), bool)
+            plain = pc.if_else(pc.equal(text, ""), None, text)
+            plain = pc.replace_substring(plain, ",", ".") if decimal == "," else plain
+            return plain.cast(pa.float64()).to_numpy(), np.zeros(len(text), bool)
         except pa.ArrowInvalid:
             pass
+    if unit == "%" and not _holds(text, "%"):
+        unit = ""
     text = filled_text(text, missing)
     digits = bare(text, unit)
     valid = matches(digits, NUMBER[decimal])

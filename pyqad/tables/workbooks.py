@@ -104,7 +104,9 @@ def _excel_rows(path: Path, book: Any, title: str) -> Iterator[Sequence[_Cell]]:
     # XlsxWriter, which pandas prefers, stores 0 for every formula and asks for a recalculation.
     placeholders = not any(cell.formula and cell.value for row in head for cell in row) and _wants_recalculation(path)
     for row in chain(head, rows):
-        yield [cell._replace(value=None) if cell.formula and cell.value == 0 and placeholders else cell for cell in row]
+        if placeholders:
+            row = [cell._replace(value=None) if cell.formula and cell.value == 0 else cell for cell in row]
+        yield row
 
 
 def _with_results(path: Path, book: Any, title: str) -> Iterator[Sequence[_Cell]]:
