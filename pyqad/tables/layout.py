@@ -108,15 +108,15 @@ def omits_row_names(header: Row, below: Sequence[Row], separator: str) -> bool:
     if len(set(first)) < len(first) or re.fullmatch(r"(?i)(?:.*[ _])?(?:id|no|nr|key|index)", header[0].strip()):
         return False
     if not all(map(str.isdecimal, first)):
-        return (
-            not any(map(looks_numeric, [*first, *header])) and find_header(below, ()) in (None, 0) and len(header) > 1
-        )
+        return not any(map(looks_numeric, [*first, *header])) and find_header(below, ()) is None and len(header) > 1
     # Between commas, the extra cell may also come from a decimal comma.
     return not any(map(looks_numeric, header)) and (separator != "," or (len(header) > 1 and _rises(first)))
 
 
 def find_units(row: Row, below: Sequence[Row]) -> dict[int, str] | None:
     """By column, if the row under the header holds units. A first record with a stray cell must not pass for one."""
+    if not "".join(row).strip("-–—[]() "):  # no column has a unit, or it is a rule under the header
+        return {}
     used, numeric = _columns(below[:UNIT_ROWS])
     cells = {j: tidy(cell) for j, cell in enumerate(row) if cell.strip().lower() not in MISSING and cell != "="}
     stated = [cells[j] for j in numeric if j in cells]

@@ -89,12 +89,14 @@ def find_sources(
     """How these rows write each fitted column, which they know by the name beside it. `decimal` is the user's word."""
     units, votes = {}, {}
     for column, name in located:
-        if column.role == roles.NUMBER:
-            data = cells.table[name]
-            text = values.filled_text(data[:0] if values.is_numeric(data.type) else data, missing)
-            units[name] = _unit(cells, column, name, text.drop_null())
-            written = text.filter(~cells.came_from(STORED, name)[: len(text)])
-            votes[name] = values.decimal_votes(values.bare(written, units[name]))
+        if column.role != roles.NUMBER:
+            continue
+        if values.is_numeric(cells.table[name].type):
+            units[name] = column.unit
+            continue
+        text = values.filled_text(cells.table[name], missing)
+        units[name] = _unit(cells, column, name, text.drop_null())
+        votes[name] = values.decimal_votes(values.bare(text.filter(~cells.came_from(STORED, name)), units[name]))
     shown = {name: "." if vote > 0 else "," for name, vote in votes.items() if vote}
     total, marks = sum(votes.values()), set(shown.values())
     as_before = all(
@@ -169,8 +171,9 @@ def _check_percentages(cells: Cells, source: Source, numbers: NDArray) -> None:
         has_sign = pc.ends_with(pc.utf8_rtrim(values.as_text(data), values.SPACES + ")"), "%").fill_null(False)
     changed = (np.asarray(has_sign) != had_sign) & (np.abs(numbers) > 0)
     if changed.any():
-        ratio = np.median(np.abs(numbers[changed])) / source.column.magnitude
-        if ratio > 10 if had_sign else ratio < 0.1:
+        size, usual = np.median(np.abs(numbers[changed])), source.column.magnitude
+        larger, smaller = (size, usual) if had_sign else (usual, size)  # if the side with no sign is in percent
+        if larger > (2 if larger > 1 else 10) * smaller:
             problem = "lacks the % sign that" if had_sign else "has a % sign, unlike what"
             raise _error(cells, source, changed, f"{problem} the model's column has, so it may be off by 100 times")
 

@@ -170,15 +170,15 @@ class TableFile:
         names = header + [""] * (width - len(header))
         names = [name or f"Unnamed: {j}" + ".0" * (f"Unnamed: {j}" in names) for j, name in enumerate(names)]
         chunk = partial(self._from_text, names, separator, {names[j]: unit for j, unit in units.items() if j < width})
-        step = chunk_rows(width)
+        step, unusual_starts = chunk_rows(width), {"", repeated[0].strip() if repeated else ""}
         numbers: list[int] = []
         cells: list[str] = []
         hollow = 0  # the first row of bare separators: a blank row from a spreadsheet, or a record with no values
         for number, row in chain(head[start:], rows):
-            if row == repeated:
-                self._note("the header comes again further down, where it is left out")
-                continue
-            if len(row) != width or not row[0] or row[0].isspace():
+            if len(row) != width or row[0].strip() in unusual_starts:
+                if row == repeated:
+                    self._note("the header comes again further down, where it is left out")
+                    continue
                 if is_blank(row):
                     if len(row) == width and not (hollow or ragged):
                         hollow = number

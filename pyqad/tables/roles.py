@@ -23,6 +23,8 @@ MAX_CLASSES = 20
 CODE_WORDS = {"id", "uuid", "guid", "zip", "zipcode", "postcode", "phone"}
 SERIAL_WORDS = {"no", "nr", "number", "key", "index", "idx", "row", "#"}
 TIME_WORDS = {"date", "time", "timestamp", "datetime", "ts", "epoch"}
+DATE_WORDS = {"date", "datetime", "datum", "timestamp"}
+SERIAL_DAYS = 25_569, 54_789  # 1970 to 2050, as a spreadsheet counts days
 LABEL_NAME = (
     r"(is|true|ground)?(y|labels?|class|target|truth|anomaly|anomalous|outlier|fraud|attack|normal)(label|flag)?"
 )
@@ -62,7 +64,10 @@ def guess_role(name: str, column: pa.ChunkedArray, missing: Collection[str], lea
         return IDENTIFIER
     if re.fullmatch(LABEL_NAME, loose(name)) and distinct <= (2 if loose(name) == "y" else MAX_CLASSES):
         return LIKELY_LABEL
-    word = (re.findall(r"[A-Z]?[a-z]+|[A-Z]+|#", name) or [""])[-1].lower()
+    words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+|#", name)] or [""]
+    word = words[-1]
+    if DATE_WORDS.intersection(words) and ((series > SERIAL_DAYS[0]) & (series < SERIAL_DAYS[1])).all():
+        return DATE
     padded = values.matches(text, r"^0\d{3,}$").any() and len(pc.unique(pc.utf8_length(text))) == 1
     if not measured or padded or (word in CODE_WORDS and (whole | ~numeric).all()):
         counts = pc.value_counts(values.filled_text(column, missing).drop_null()).field("counts").to_numpy()

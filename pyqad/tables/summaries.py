@@ -69,7 +69,7 @@ class Summaries:
                 self._textual.append(j)
                 self._usual += [j] * (len(cells) > 0.6 * len(self._head))
         self._sources: list[Source] = []
-        self._total = np.zeros((2, len(self._numeric)))  # each column's sum and count over the records so far
+        self._total = _tally(np.empty((0, len(self._numeric))))  # of the records so far
         self._starts: deque[NDArray] = deque(maxlen=MOST_GROUPS)  # the total wherever a summary stood
 
     def records(self, cells: Cells, last: bool) -> Cells:
@@ -84,7 +84,7 @@ class Summaries:
         footer = next(row for row in range(len(cells), -1, -1) if row - 1 not in rows) if last else len(cells)
         for suspect in suspects:
             row = suspect.row
-            self._total += _sum_and_count(X[done:row])
+            self._total += _tally(X[done:row])
             after_summary = row > footer and not kept[row - 1]
             if self._is_summary(suspect, cells, X[row], row >= footer, after_summary):
                 kept[row], done = False, row + 1
@@ -93,7 +93,7 @@ class Summaries:
             else:
                 done = row
                 self._ordinary.add(suspect.label)
-        self._total += _sum_and_count(X[done:])
+        self._total += _tally(X[done:])
         self._summed = self._index + 1
         return cells.take(np.flatnonzero(kept))
 
@@ -163,7 +163,7 @@ class Summaries:
 
     def _adds_up(self, suspect: Suspect, x: NDArray, in_footer: bool) -> bool:
         """Whether `x` holds the sums or means of the records since the start, or since some earlier summary."""
-        sums, counts = (self._total - np.array([np.zeros_like(self._total), *self._starts])).transpose(1, 0, 2)
+        sums, counts, terms = (self._total - np.array([np.zeros_like(self._total), *self._starts])).transpose(1, 0, 2)
         # A summary may be rounded, and so may the numbers that it sums.
         last_digit = np.select([np.round(x, d) == x for d in range(9)], [10.0**-d for d in range(9)], 1e-9)
         as_sum, as_mean = (
@@ -171,21 +171,21 @@ class Summaries:
             for each in (sums, sums / np.maximum(counts, 1))
         )
         telling = (as_mean if suspect.mentions(MEANS) else as_sum) & (x != 0)
-        precise = (telling & (np.abs(x) >= 100 * last_digit)).any(1)  # too many digits to agree by chance
+        digits = (telling * np.log10(np.fmax(np.abs(x) / last_digit, 1))).sum(1)  # few may agree by chance
+        share = 1 if suspect.texts and not suspect.hollow else 0.5
         if not suspect.label:  # nothing but its numbers speaks for it
-            convincing = (precise | (telling & (np.abs(x) > 9)).any(1)) & (counts.max(1) > 4)
+            convincing, share = (digits >= 1) & (telling & (terms > 4)).any(1), 1
         elif suspect.says(f"{MEANS}|{MARGINS}|total") and not (in_footer or suspect.hollow):  # records have these too
-            convincing = precise
+            convincing = digits >= (3 if suspect.says(MEANS) else 2)
         else:
             convincing = telling.any(1)
-        share = 1 if suspect.texts and not suspect.hollow else 0.5
         return bool((convincing & ((as_sum | as_mean).sum(1) >= share * np.isfinite(x).sum())).any())
 
     def _catch_up(self) -> None:
         while self._summed < self._index:
             index, cells = next(self._again)
             if index == self._summed:
-                self._total += _sum_and_count(self._numbers(cells))
+                self._total += _tally(self._numbers(cells))
                 self._summed += 1
 
     def _numbers(self, cells: Cells) -> NDArray:
@@ -213,5 +213,6 @@ def _labels(cells: Cells, columns: list[int]) -> tuple[NDArray, NDArray]:
     return place, labels
 
 
-def _sum_and_count(X: NDArray) -> NDArray:
-    return np.array([np.nansum(X, 0), np.isfinite(X).sum(0)])
+def _tally(X: NDArray) -> NDArray:
+    """Each column's sum, how many numbers it has, and how many of them are not zero."""
+    return np.array([np.nansum(X, 0), np.isfinite(X).sum(0), (np.abs(X) > 0).sum(0)], float)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection
 from decimal import Decimal
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -111,6 +112,8 @@ def common_unit(text: pa.ChunkedArray) -> str:
     """The unit that nearly all of these filled cells have. Of amounts and percentages, half are enough."""
     counts = units(text)
     unit = max(sorted(counts), key=counts.__getitem__, default="")
+    if unit.isalpha() and unit not in SAME_CURRENCY.values() and matches(text, r"^\pL+\d+$").all():
+        return ""  # codes, such as the room RM101
     if is_currency(unit) or unit == "%":
         return unit if sum(counts.values()) >= 0.5 * len(text) else ""
     return unit if counts.get(unit, 0) >= 0.9 * len(text) else ""
@@ -191,6 +194,7 @@ def categories(column: pa.ChunkedArray) -> tuple[list[str], NDArray]:
     return [category_key(text) for text in encoded.dictionary.to_pylist()], encoded.indices.to_numpy()
 
 
+@lru_cache(1 << 15)  # each chunk has much the same categories
 def category_key(text: str) -> str:
     """One spelling for what programs write differently: True and 1, 007 and 7.0, Paris and PARIS."""
     key = tidy(text.strip().strip('"\0')).casefold()

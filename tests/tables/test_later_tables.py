@@ -89,6 +89,7 @@ REFUSED = {
     "'5 mm' is not in 'm'": (rows("1.5 m"), rows("5 mm")),
     "'a' is in 'g', but the model was fitted on 'kg'": (rows("1.5 kg"), rows("g", "1500", "20", other="")),
     "'12.5' lacks the % sign": (rows("12%", "13%"), rows("12.5")),
+    "'2' lacks the % sign": (rows("50%", "60%"), rows("2")),
     "'12.5%' has a % sign": (rows("12", "13"), rows("12.5%")),
     "'yes' is not a finite number": (rows("2", "1"), rows("yes")),
 }

@@ -80,6 +80,7 @@ def test_a_record_with_such_a_word_stays(read, kind, word):
 def test_small_numbers_that_agree_by_chance_make_no_summary(read):
     ratings = pd.DataFrame({"rating": ["good", "poor", "average", "good"] * 10, "stars": [4, 2, 3, 5] * 10})
     assert len(read(ratings)) == 40
+    assert len(read(pd.DataFrame({"toll": [5.76, *[0] * 70, 5.76], "tip": 0}))) == 72
     assert len(read(pd.DataFrame({"a": [1, 0, 0, 1, 2], "b": [0, 1, 1, 0, 2]}))) == 5
 
 
