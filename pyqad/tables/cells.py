@@ -159,4 +159,4 @@ def _without_views(column: pa.ChunkedArray) -> pa.ChunkedArray:
         return column.cast(pa.large_string())
     if pa.types.is_dictionary(column.type) and pa.types.is_string_view(column.type.value_type):
         return column.cast(pa.dictionary(column.type.index_type, pa.large_string()))
-    return column
+    return pa.chunked_array([column.to_pylist()]) if "_view" in str(column.type) else column  # in lists or records

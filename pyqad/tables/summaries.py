@@ -24,6 +24,7 @@ MEANS = "mean|average|avg|mittelwert|durchschnitt|moyenne|promedio|média|prům�
 MARGINS = "all"  # as pandas calls the totals of a pivot table
 STATISTICS = "min|max|minimum|maximum|median|count|std|stdev|sd|std dev|standard deviation|variance"
 LABEL = rf"(?i)^[\s*]*(?:(?:{SUMS}|{MEANS})(?:[\s:.(*].*)?|.*\s(?:{SUMS}|{MEANS})|{MARGINS}|{STATISTICS})[\s:.*]*$"
+WITH_UNIT = re.compile(values.QUANTITY)
 SHAPE_ROWS = 50  # show which columns hold text
 MOST_TEXTS = 2  # beside its label, in a subtotal that has all the text of a record
 MOST_GROUPS = 200  # that a subtotal of subtotals can span
@@ -63,7 +64,7 @@ class Summaries:
         self._usual: list[int] = []  # the columns of text that nearly every record fills
         for j, column in enumerate(self._head.table.columns):
             cells = [cell for cell in column.to_pylist() if cell.strip().lower() not in values.MISSING]
-            if 2 * sum(map(values.looks_numeric, cells)) > len(cells):
+            if 2 * sum(values.looks_numeric(cell) or bool(WITH_UNIT.match(cell)) for cell in cells) > len(cells):
                 self._numeric.append(j)
             elif cells:
                 self._textual.append(j)
@@ -130,9 +131,8 @@ class Summaries:
         """A quick and rough look, which spares most files the sums."""
         tail = pa.concat_arrays([cells.table.column(j)[-SHAPE_ROWS:].combine_chunks() for j in self._numeric])
         digits = pc.replace_substring_regex(pa.chunked_array([tail]), "[^-+0-9.,e]", "")
-        sizes = (
-            np.nan_to_num(np.abs(values.numbers(digits, values.EITHER, "", ())[0])).reshape(len(self._numeric), -1).T
-        )
+        numbers, _ = values.numbers(digits, values.EITHER, "", ())
+        sizes = np.nan_to_num(np.abs(numbers)).reshape(len(self._numeric), -1).T
         return bool(4 * (sizes[-1] > sizes[:-1].max(0, initial=0)).sum() >= max(1, np.count_nonzero(sizes[-1])))
 
     def _is_summary(self, suspect: Suspect, cells: Cells, x: NDArray, in_footer: bool, after_summary: bool) -> bool:

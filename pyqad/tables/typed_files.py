@@ -128,6 +128,8 @@ def arff_tables(lines: Iterable[str], source: str, step: Step) -> Iterator[pa.Ta
         for line in lines:
             number += 1
             if (line := line.strip()).startswith("@"):
+                if line.lower() == "@attribute":  # on which the reader would fail without saying where
+                    raise _arff.BadAttributeFormat
                 line = re.sub(r"^(?i:@relation).*", "@relation table", re.sub(r"\s+", " ", line, count=1))
                 line = ARFF_TYPE.sub(lambda found: f"{found[1]} {'real' if found['number'] else 'string'}", line)
             yield line

@@ -68,7 +68,7 @@ def _other_workbook(path: Path) -> Iterator[tuple[dict[str, bool], _Reader]]:
     import python_calamine as calamine
 
     def read(title: str) -> Iterator[Sequence[_Cell]]:
-        for row in book.get_sheet_by_name(title).to_python(skip_empty_area=False):
+        for row in book.get_sheet_by_name(title, load_merged_cells=False).to_python(skip_empty_area=False):
             yield list(map(_Cell, row))
 
     try:

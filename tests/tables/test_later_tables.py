@@ -275,7 +275,8 @@ def test_benchmark_files_are_data_sets(name, small_chunks):
 
 
 def as_polars(table):
-    return pl.DataFrame(table.to_dict("list")).with_columns(pl.col("paid").cast(pl.String).cast(pl.Categorical))
+    frame = pl.DataFrame(table.to_dict("list"))
+    return frame.with_columns(pl.col("paid").cast(pl.String).cast(pl.Categorical), tags=pl.concat_list("order"))
 
 
 @pytest.mark.parametrize(

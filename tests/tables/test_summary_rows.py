@@ -67,6 +67,12 @@ def test_totals_are_added_up_with_decimal_commas_and_followed_by_extremes(read):
         assert len(read(pd.concat([table, *footer]), sep=";", decimal=",")) == 60
 
 
+def test_totals_are_added_up_with_their_unit(read):
+    table = pd.DataFrame({"part": ["nut", "bolt", "rod", "Total"], "weight": ["1.5 kg", "2 kg", "4 kg", "7.5 kg"]})
+    with pytest.warns(UserWarning, match="row 5"):
+        assert len(read(table)) == 3
+
+
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("word", ["Total", "average", "Max", "All", "Total Fitness"])
 @pytest.mark.parametrize("kind", ["several texts", "one text"])
