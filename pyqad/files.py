@@ -1,11 +1,14 @@
 """HDF5 files that are never half written, and whose damage never passes for data."""
 
+import errno
 import io
 import os
+import re
 import secrets
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
@@ -13,10 +16,16 @@ from numpy.typing import NDArray
 
 CHUNK_BYTES = 1 << 20
 ASIDE_SUFFIX = ".partial"
+# HDF5 reports a lack of memory with the same kinds of exception as damage, and only its words tell them apart.
+NO_MEMORY = re.compile(r"allocation failed|(can't|unable to|couldn't|failed to) allocate|out of memory", re.IGNORECASE)
 
 
 class DamagedFileError(OSError):
     """The file's content is not what was written."""
+
+
+class OtherFormatError(DamagedFileError):
+    """The file is sound HDF5, but not of the kind that was asked for."""
 
 
 def hdf5_image(kind: str, version: int, fill: Callable[[h5py.File], None]) -> bytes:
@@ -62,18 +71,45 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 @contextmanager
 def checked_hdf5(source: Path | io.BytesIO, kind: str, version: int) -> Iterator[h5py.File]:
-    """Open a file of this kind for reading. What goes wrong while it is read counts as damage."""
+    """Open a file of this kind for reading. Wrong content raises DamagedFileError, and no other trouble does.
+
+    Python reads the bytes for HDF5. So it does not matter who else has the file open, in which mode or under
+    which lock, and the system's errors can be told from the file's.
+    """
     name = source if isinstance(source, Path) else "the data"
-    try:
-        with h5py.File(source, "r", locking=False) as file:
-            if file.attrs.get("format") != kind.encode():
-                raise ValueError("it has another format")
-            if (found := file.attrs["version"]) > version:
-                raise NotImplementedError(f"{name} has format version {found}, beyond {version}; upgrade pyqad")
-            yield file
-    except NotImplementedError:
-        raise
-    except (OSError, KeyError, ValueError, RuntimeError) as error:
-        if code := getattr(error, "errno", None):  # the system's complaint, not the file's fault
-            raise OSError(code, os.strerror(code), str(name)) from error
-        raise DamagedFileError(f"{name} is damaged, or is no {kind} file: {error}") from error
+    with _WatchedFile(source) if isinstance(source, Path) else nullcontext(source) as stream:
+        try:
+            with h5py.File(stream, "r") as file:
+                if "format" not in file.attrs or file.attrs["format"] != kind.encode():
+                    raise OtherFormatError(f"{name} is no {kind} file: it has another format")
+                if (found := file.attrs["version"]) > version:
+                    raise NotImplementedError(f"{name} has format version {found}, beyond {version}; upgrade pyqad")
+                yield file
+        except (NotImplementedError, OtherFormatError):
+            raise
+        except (OSError, KeyError, ValueError, RuntimeError, OverflowError) as error:
+            if code := getattr(error, "errno", None):
+                raise OSError(code, os.strerror(code), str(name)) from error
+            if NO_MEMORY.search(str(error)):
+                raise OSError(errno.ENOMEM, os.strerror(errno.ENOMEM), str(name)) from error
+            raise DamagedFileError(f"{name} is damaged, or is no {kind} file: {error}") from error
+
+
+class _WatchedFile(io.BufferedReader):
+    """Raises a failed read again when it is closed, whatever HDF5 has made of the failure in between."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(io.FileIO(os.fspath(path)))
+        self._failure: OSError | None = None
+
+    def readinto(self, buffer: Any) -> int:
+        try:
+            return super().readinto(buffer)
+        except OSError as error:
+            self._failure = error
+            raise
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+        if self._failure is not None:
+            raise OSError(self._failure.errno, self._failure.strerror, self.name) from self._failure

@@ -20,10 +20,11 @@ from pyqad.digests import digest
 from pyqad.errors import describe
 from pyqad.records import PARTS, Identity, Record, Scored, failed_record, scored_record
 from pyqad.store.folder import Store
+from pyqad.store.reading import patiently
 from pyqad.studies.defaults import GENERATIVEAD, NATIVE_PREFIX
 
 BYTES_PER_PIECE = 16 << 20
-DAMAGE = (OSError, BSONError, ValueError, TypeError, LookupError, AttributeError, ArithmeticError)
+DAMAGE = (BSONError, ValueError, TypeError, LookupError, AttributeError, ArithmeticError)
 FIRST_STAGE_TIMES = {"fs_fit_t": ("encoder_fit_t", "ensemble_fit_t"), "fs_eval_t": ("encode_t", "ensemble_eval_t")}
 
 
@@ -45,7 +46,11 @@ def import_results(source: Location, out: Location, *, progress: bool = False) -
         size = 0
         for path in tqdm(paths, unit="file", disable=not progress):
             try:
-                content = path.read_bytes()
+                content = patiently(Path.read_bytes, path)
+            except OSError:  # the file may well be healthy, so it must not be skipped
+                store.add(waiting)
+                raise
+            try:
                 document = Document(content)
                 identity, run_id = _identify(document, content, path)
                 if run_id in known:

@@ -13,12 +13,15 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from pyqad.files import ASIDE_SUFFIX, DamagedFileError
+from pyqad.errors import describe
+from pyqad.files import ASIDE_SUFFIX, DamagedFileError, OtherFormatError
 from pyqad.records import COLUMNS, Record, precedence
 from pyqad.store.pieces import PATTERN, read_records, read_table, write_piece
+from pyqad.store.reading import listed, patiently, read_files
 from pyqad.store.tables import Columns, concatenated, decoded
 
 T = TypeVar("T")
+DAMAGED_SUFFIX = ".damaged"
 ALWAYS_MERGED_BYTES = 1 << 20
 MERGE_BELOW_BYTES = 32 << 20
 ABANDONED_SECONDS = 24 * 3600  # far beyond any write, and any disagreement of clocks
@@ -49,7 +52,7 @@ class Store:
 
     def __init__(self, folder: str | PathLike[str]) -> None:
         self.folder = Path(folder)
-        if self.folder.exists() and not self.folder.is_dir():
+        if patiently(Path.is_file, self.folder):
             raise NotADirectoryError(f"{self.folder} is a file; results need a folder")
         self.folder.mkdir(parents=True, exist_ok=True)
         self._unmerged = 0
@@ -63,6 +66,7 @@ class Store:
 
     def intact_runs(self) -> pd.DataFrame:
         """The runs that are whole. A damaged file is named and set aside, so that its runs are done again."""
+        self._take_back_healthy()
         return _joined(_read_all(self.folder, partial(read_table, verify=True), set_aside=True))
 
     def add(self, records: Sequence[Record]) -> None:
@@ -81,21 +85,29 @@ class Store:
             size = 0
             for own_size, path in self._worth_merging():
                 with suppress(FileNotFoundError, DamagedFileError):  # merged by another, or for readers to name
-                    sources[path] = read_records(path)
+                    sources[path] = patiently(read_records, path)
                     size += own_size
                 if size >= 3 * MERGE_BELOW_BYTES:
                     self._replace(sources)
                     sources, size = {}, 0
             self._replace(sources)
-        except OSError as error:
-            warnings.warn(f"the result files were not merged, and no run is lost: {error}", stacklevel=2)
+        except (OSError, MemoryError) as error:
+            warnings.warn(f"the result files were not merged, and no run is lost: {describe(error)}", stacklevel=2)
+
+    def _take_back_healthy(self) -> None:
+        """A file that was still being copied into the folder looked damaged, and is whole by now."""
+        for path in listed(self.folder, str(Path(PATTERN).with_suffix(DAMAGED_SUFFIX))):
+            with suppress(OSError, NotImplementedError):
+                read_table(path, verify=True)
+                if not path.with_suffix(".h5").exists():
+                    path.replace(path.with_suffix(".h5"))
 
     def _worth_merging(self) -> list[tuple[int, Path]]:
         """A file waits until smaller ones add up to half its size, so that a run is rewritten only a few times."""
         files = []
-        for path in self.folder.glob(PATTERN):
+        for path in listed(self.folder, PATTERN):
             with suppress(FileNotFoundError):
-                files.append((path.stat().st_size, path))
+                files.append((patiently(Path.stat, path).st_size, path))
         chosen, total = [], 0
         for size, path in sorted(files):
             if size < min(max(ALWAYS_MERGED_BYTES, 2 * total), MERGE_BELOW_BYTES):
@@ -105,37 +117,29 @@ class Store:
 
     def _remove_abandoned(self) -> None:
         """What a killed writer left half written."""
-        for path in self.folder.glob(f".*.h5.*{ASIDE_SUFFIX}"):
+        for path in listed(self.folder, f".*.h5.*{ASIDE_SUFFIX}"):
             with suppress(FileNotFoundError):
-                if time.time() - path.stat().st_mtime > ABANDONED_SECONDS:
+                if time.time() - patiently(Path.stat, path).st_mtime > ABANDONED_SECONDS:
                     path.unlink()
 
     def _replace(self, sources: dict[Path, list[Record]]) -> None:
         if len(sources) > 1:
             merged = write_piece(self.folder, _distinct(r for records in sources.values() for r in records))
             for path in sources.keys() - {merged}:
-                path.unlink(missing_ok=True)
+                patiently(partial(Path.unlink, missing_ok=True), path)
 
 
 def _read_all(folder: Path, read: Callable[[Path], T], *, set_aside: bool = False) -> list[T]:
-    if not folder.is_dir():
-        raise FileNotFoundError(f"there is no results folder at {folder}")
-    pieces = []
-    seen: set[Path] = set()
-    # A merge may replace files meanwhile, so list the folder until it shows nothing new.
-    while unseen := sorted(set(folder.glob(PATTERN)) - seen):
-        seen.update(unseen)
-        for path in unseen:
-            try:
-                pieces.append(read(path))
-            except FileNotFoundError:
-                continue
-            except DamagedFileError as error:
-                warnings.warn(f"{error}. Its runs count as missing, and a study does them again.", stacklevel=3)
-                if set_aside:
-                    with suppress(FileNotFoundError):
-                        path.replace(path.with_suffix(".damaged"))
-    return pieces
+    pieces, damaged = read_files(folder, PATTERN, read)
+    for path, error in damaged.items():
+        if isinstance(error, OtherFormatError):
+            warnings.warn(f"{error}. It is ignored.", stacklevel=3)
+            continue
+        warnings.warn(f"{error}. Its runs count as missing, and a study does them again.", stacklevel=3)
+        if set_aside:
+            with suppress(FileNotFoundError):
+                patiently(partial(Path.replace, target=path.with_suffix(DAMAGED_SUFFIX)), path)
+    return list(pieces.values())
 
 
 def _distinct(records: Iterable[Record]) -> list[Record]:

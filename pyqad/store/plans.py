@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,7 +9,8 @@ import h5py
 import numpy as np
 import pandas as pd
 
-from pyqad.files import DamagedFileError, checked_hdf5, hdf5_image, write_atomically
+from pyqad.files import checked_hdf5, hdf5_image, write_atomically
+from pyqad.store.reading import read_files
 from pyqad.store.tables import decoded, encoded, read_columns, write_columns
 
 FORMAT = "pyqad-plan"
@@ -38,19 +38,23 @@ def write_plan(folder: Path, name: str, runs: Sequence[PlannedRun], request: str
 
 def read_plans(folder: Path) -> dict[str, pd.DataFrame]:
     """Each plan's runs, by the name of its file."""
-    plans = {}
-    for path in sorted(folder.glob(PATTERN)):
-        try:
-            with checked_hdf5(path, FORMAT, VERSION) as file:
-                plans[path.name] = pd.DataFrame({k: decoded(v) for k, v in read_columns(file, "runs").items()})
-        except DamagedFileError as error:
-            warnings.warn(f"{error}. Its study writes it again.", stacklevel=2)
-    return plans
+
+    def read(path: Path) -> pd.DataFrame:
+        with checked_hdf5(path, FORMAT, VERSION) as file:
+            return pd.DataFrame({name: decoded(column) for name, column in read_columns(file, "runs").items()})
+
+    plans, damaged = read_files(folder, PATTERN, read)
+    for error in damaged.values():
+        warnings.warn(f"{error}. Its study writes it again.", stacklevel=2)
+    return {path.name: runs for path, runs in plans.items()}
 
 
 def requested_runs(folder: Path, request: str) -> set[str] | None:
-    for path in folder.glob(PATTERN) if request else ():
-        with suppress(DamagedFileError), checked_hdf5(path, FORMAT, VERSION) as file:
-            if file.attrs["request"] == request.encode():
-                return set(decoded(read_columns(file, "runs")["run_id"]))
-    return None
+    def read(path: Path) -> set[str]:
+        with checked_hdf5(path, FORMAT, VERSION) as file:
+            is_wanted = file.attrs["request"] == request.encode()
+            return set(decoded(read_columns(file, "runs")["run_id"])) if is_wanted else set()
+
+    if not (request and folder.exists()):
+        return None
+    return next(filter(None, read_files(folder, PATTERN, read)[0].values()), None)

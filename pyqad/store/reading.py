@@ -1,0 +1,73 @@
+"""Reading the files of a folder that other processes, on this host or another, add to and merge meanwhile."""
+
+import errno
+import fnmatch
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from pyqad.files import DamagedFileError
+
+T = TypeVar("T")
+PAUSES = (0.0, 0.01, 0.05, 0.2, 0.5, 1.0)  # seconds before each new attempt after a stale handle
+
+
+def patiently(action: Callable[[Path], T], path: Path) -> T:
+    """Do `action` again while NFS reports a stale handle, which means that another host has removed the file.
+
+    A new attempt looks the name up again. It finds the file's replacement, or raises FileNotFoundError.
+    """
+    for pause in PAUSES:
+        try:
+            return action(path)
+        except OSError as error:
+            if error.errno != errno.ESTALE:
+                raise
+        time.sleep(pause)
+    return action(path)
+
+
+def listed(folder: Path, pattern: str) -> list[Path]:
+    """Unlike `Path.glob`, this never takes a folder that it cannot list for an empty one."""
+    try:
+        names = patiently(os.listdir, folder)
+    except (FileNotFoundError, NotADirectoryError):
+        raise FileNotFoundError(f"there is no results folder at {folder}") from None
+    return [folder / name for name in sorted(fnmatch.filter(names, pattern))]
+
+
+def read_files(
+    folder: Path, pattern: str, read: Callable[[Path], T]
+) -> tuple[dict[Path, T], dict[Path, DamagedFileError]]:
+    """What the healthy files hold, and what is wrong with the others. An error of the system is raised."""
+    contents: dict[Path, T] = {}
+    damaged: dict[Path, DamagedFileError] = {}
+    seen: set[Path] = set()
+    # A merge may replace files meanwhile, so list the folder until it shows nothing new.
+    while unseen := [path for path in listed(folder, pattern) if path not in seen]:
+        seen.update(unseen)
+        for path in unseen:
+            try:
+                contents[path] = _read_twice(read, path)
+            except DamagedFileError as error:
+                damaged[path] = error
+            except OSError as error:
+                if not _has_gone(path, error):
+                    raise
+    return contents, damaged
+
+
+def _read_twice(read: Callable[[Path], T], path: Path) -> T:
+    """Real damage shows again on a second reading. A file that changed under the first one does not."""
+    try:
+        return patiently(read, path)
+    except DamagedFileError:
+        return patiently(read, path)
+
+
+def _has_gone(path: Path, error: OSError) -> bool:
+    if error.errno == errno.ESTALE:
+        return path not in listed(path.parent, "*")
+    return isinstance(error, FileNotFoundError)
