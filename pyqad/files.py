@@ -5,6 +5,7 @@ import io
 import os
 import re
 import secrets
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
@@ -79,7 +80,7 @@ def checked_hdf5(source: Path | io.BytesIO, kind: str, version: int) -> Iterator
     name = source if isinstance(source, Path) else "the data"
     with _WatchedFile(source) if isinstance(source, Path) else nullcontext(source) as stream:
         try:
-            with h5py.File(stream, "r") as file:
+            with _opened(stream) as file:
                 if "format" not in file.attrs or file.attrs["format"] != kind.encode():
                     raise OtherFormatError(f"{name} is no {kind} file: it has another format")
                 if (found := file.attrs["version"]) > version:
@@ -95,21 +96,44 @@ def checked_hdf5(source: Path | io.BytesIO, kind: str, version: int) -> Iterator
             raise DamagedFileError(f"{name} is damaged, or is no {kind} file: {error}") from error
 
 
+def _opened(stream: io.BufferedIOBase) -> h5py.File:
+    try:
+        return h5py.File(stream, "r")
+    except BaseException as error:
+        # h5py's frames hold an HDF5 object that refers to the stream. Python crashes on exit if that still lives.
+        traceback.clear_frames(error.__traceback__)
+        raise
+
+
 class _WatchedFile(io.BufferedReader):
-    """Raises a failed read again when it is closed, whatever HDF5 has made of the failure in between."""
+    """Keeps a failure from HDF5, and raises it on closing, in place of whatever HDF5 made of the missing bytes."""
 
     def __init__(self, path: Path) -> None:
         super().__init__(io.FileIO(os.fspath(path)))
-        self._failure: OSError | None = None
+        self._failure: BaseException | None = None
 
     def readinto(self, buffer: Any) -> int:
         try:
             return super().readinto(buffer)
+        except BaseException as error:
+            self._keep(error)
+            np.frombuffer(buffer, np.uint8).fill(0)
+            return 0
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        try:
+            return super().seek(offset, whence)
         except OSError as error:
-            self._failure = error
-            raise
+            self._keep(error)
+            return 0
+
+    def _keep(self, error: BaseException) -> None:
+        self._failure = self._failure or error.with_traceback(None)  # which would keep h5py's frames alive
 
     def __exit__(self, *_: object) -> None:
+        failure, self._failure = self._failure, None
         self.close()
-        if self._failure is not None:
-            raise OSError(self._failure.errno, self._failure.strerror, self.name) from self._failure
+        if isinstance(failure, OSError):
+            raise OSError(failure.errno, failure.strerror, self.name) from None
+        if failure is not None:
+            raise failure

@@ -21,7 +21,7 @@ from pyqad.store.folder import Store
 from pyqad.store.status import read_status
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
-STALE = OSError(errno.ESTALE, "Stale file handle")
+STALE = errno.ESTALE, "Stale file handle"
 
 
 @pytest.fixture
@@ -74,6 +74,20 @@ def test_an_error_of_the_system_is_raised_and_moves_nothing(piece, monkeypatch, 
     assert list(piece.parent.iterdir()) == [piece]
 
 
+@pytest.mark.parametrize("error", ["OSError(5, 'Input/output error')", "KeyboardInterrupt", "MemoryError"])
+def test_a_failed_read_ends_python_cleanly(piece, error):
+    script = (
+        "import io, sys, pyqad.store.folder as f\n"
+        f"class Failing(io.FileIO):\n    def readinto(self, buffer): raise {error}\n"
+        "io.FileIO = Failing\n"
+        "try: f.Store(sys.argv[1]).intact_runs()\n"
+        f"except {error.partition('(')[0]} as error: kept = error\n"
+        "kept"
+    )
+    subprocess.run([sys.executable, "-c", script, piece.parent], check=True)
+    assert piece.exists()
+
+
 def test_a_lack_of_memory_inside_hdf5_is_no_damage(piece, monkeypatch):
     def starved(*_):
         raise OSError("Can't synchronously read data (memory allocation failed for raw data chunk)")
@@ -103,7 +117,7 @@ def test_a_reader_survives_a_merge_by_another_host(piece, tmp_path_factory, monk
         if path == piece and len(reads) > good_reads:
             shutil.copytree(elsewhere, piece.parent, dirs_exist_ok=True)
             piece.unlink(missing_ok=True)
-            raise STALE
+            raise OSError(*STALE)
 
     before_each_read(monkeypatch, merge_away)
     assert pyqad.read_results(piece.parent, verify=True)["seed"].tolist() == [1, 2, 3]
@@ -117,7 +131,7 @@ def test_a_stale_handle_loses_no_run(piece, monkeypatch, owner, name):
 
     def flaky(*arguments, **options):
         if pending and ".partial" not in str(arguments[0]):
-            raise pending.pop()
+            raise OSError(*pending.pop())
         return real(*arguments, **options)
 
     monkeypatch.setattr(owner, name, flaky)
