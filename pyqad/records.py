@@ -2,18 +2,22 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from functools import cached_property
+from functools import cache, cached_property
+from importlib.metadata import version
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pyqad import __version__
 from pyqad.digests import digest, exact_json
 from pyqad.errors import describe
 from pyqad.evaluation.metrics import METRIC_COLUMNS, compute_metrics
 
 PARTS = ("tr", "val", "tst")
 TIME_COLUMNS = ("fit_t", "tr_eval_t", "tst_eval_t", "val_eval_t")
+LIMIT_COLUMNS = ("time_limit", "memory_limit")  # the limit that a run failed on, in seconds or bytes; else NaN
+VERSION_COLUMNS = ("pyqad_version", "torch_version")
 MAX_ERROR_LENGTH = 500
 
 
@@ -26,7 +30,7 @@ class Identity:
     seed: int
     interval: str  # "l:r", or "" for a model that has none
     config: Mapping[str, Any]  # the hyperparameters that the search chose
-    definition: str  # a digest of what else defines the detector, such as its defaults
+    definition: str  # a digest of the model's code; empty where that is not known
     contamination: float
     host: str
     scaling: str
@@ -41,9 +45,7 @@ class Identity:
         return {each.name: getattr(self, each.name) for each in fields(self)} | {"config": dict(self.config)}
 
     def row(self) -> dict[str, Any]:
-        row = self._values()
-        del row["definition"]
-        return row | {
+        return self._values() | {
             "run_id": self.run_id,
             "phash": digest(dict(self.config), self.definition),
             "parameters": "_".join(f"{name}={_as_text(value)}" for name, value in sorted(self.config.items())),
@@ -74,12 +76,19 @@ OUTCOME_DEFAULTS = {
     "fs_fit_t": 0.0,
     "fs_eval_t": 0.0,
     **dict.fromkeys(METRIC_COLUMNS, np.nan),
+    **dict.fromkeys(LIMIT_COLUMNS, np.nan),
 }
 COLUMNS = (
     *("modelname", "dataset", "seed", "interval", "parameters"),
     *OUTCOME_DEFAULTS,
-    *("contamination", "host", "scaling", "config", "phash", "data", "split", "run_id"),
+    *("contamination", "host", "scaling", "config", "phash", "data", "split", "run_id", "definition"),
+    *VERSION_COLUMNS,
 )
+
+
+@cache
+def installed_versions() -> dict[str, str]:
+    return dict(zip(VERSION_COLUMNS, (__version__, version("torch")), strict=True))
 
 
 def precedence(row: Mapping[str, Any]) -> tuple[Any, Any, Any]:
@@ -89,7 +98,7 @@ def precedence(row: Mapping[str, Any]) -> tuple[Any, Any, Any]:
 
 def failed_record(identity: Identity, reason: str, **columns: Any) -> Record:
     failure = {"status": "failed", "error": reason[:MAX_ERROR_LENGTH]}
-    return Record(identity.row() | OUTCOME_DEFAULTS | columns | failure)
+    return Record(identity.row() | OUTCOME_DEFAULTS | installed_versions() | columns | failure)
 
 
 def scored_record(
@@ -110,7 +119,7 @@ def scored_record(
                 metrics |= {f"{name}_{metric}": value for metric, value in compute_metrics(scores, labels).items()}
     except ValueError as error:
         return Record(failed_record(identity, describe(error), **columns).row, arrays)
-    return Record(identity.row() | OUTCOME_DEFAULTS | columns | metrics, arrays)
+    return Record(identity.row() | OUTCOME_DEFAULTS | installed_versions() | columns | metrics, arrays)
 
 
 def _as_text(value: Any) -> str:

@@ -24,6 +24,27 @@ MODELS = {
     "lof": "pyqad:LOF",
     "iforest": "pyqad:IForest",
 }
+# Raise a revision whenever its numbers change: studies then do its runs again, and analyses leave out the old ones.
+# tests/test_revisions.py fails until you do, and says how to record the new numbers.
+REVISIONS = {
+    "autodetector": 1,
+    "maf": 1,
+    "realnvp": 1,
+    "sptn": 1,
+    "ffjord": 1,
+    "planarflow": 1,
+    "radialflow": 1,
+    "spn": 1,
+    "deepsvdd": 1,
+    "autoencoder": 1,
+    "pca": 1,
+    "knn": 1,
+    "ocsvm": 1,
+    "lof": 1,
+    "iforest": 1,
+    "foreign": 1,  # the adapter around the detectors of scikit-learn and PyOD
+    "protocol": 1,  # what decides the runs of every model: a study's splits, its scaling and the metrics
+}
 PYOD_MODELS = {name.lower(): f"pyod.models.{name.lower()}:{name}" for name in ("HBOS", "LODA", "ABOD", "ECOD")}
 ALIASES = {
     "auto": "autodetector",
@@ -55,6 +76,12 @@ def as_factory(candidate: Any) -> Factory:
     if isinstance(candidate, type) and scores and not hasattr(candidate, "anomaly_score"):
         return resolve_name("pyqad.detectors.foreign:ForeignFactory")(candidate)
     return candidate
+
+
+def registered_name(candidate: Any) -> str | None:
+    """The name in `MODELS` of one of pyqad's own detector classes. A subclass of a user's has none."""
+    name = getattr(candidate, "__name__", "").lower()
+    return name if name in MODELS and isinstance(candidate, type) and candidate is find_factory(name) else None
 
 
 def takes(factory: Factory, keyword: str) -> bool:

@@ -59,8 +59,8 @@ def compare_intervals(results: Results, alpha: float = ALPHA) -> pd.DataFrame:
 
 
 def likelihood_pairs(results: Results) -> Iterator[tuple[str, str]]:
-    """Each method with an interval, and its maximum-likelihood twin from the same host."""
-    for _, family in results.methods.groupby(["modelname", "host", "scaling"]):
+    """Each method with an interval, and its maximum-likelihood twin of the same definition, from the same host."""
+    for _, family in results.methods.groupby(["modelname", "host", "scaling", "definition"], dropna=False):
         is_likelihood = family["interval"] == interval_text(LIKELIHOOD)
         for baseline in family.index[is_likelihood]:
             yield from ((method, baseline) for method in family.index[~is_likelihood & (family["interval"] != "")])

@@ -15,8 +15,8 @@ from pyqad.evaluation.selection import (
     best_rows,
     eligible_runs,
     has_failed,
+    newest_labelled,
     select_labelled,
-    with_labels,
 )
 from pyqad.store.folder import read_arrays, read_results
 
@@ -24,11 +24,16 @@ Arrays = dict[str, NDArray]
 METRIC_NAMES = {"auc": "AUC", "auprc": "AUPRC", "tpr_5": "TPR at 5% FPR", "f1_5": "F1 at 5% FPR"}
 FAILED, MISSING, UNDEFINED = "failed", "missing", "undefined"
 # A table of runs that comes from elsewhere may lack these.
-OPTIONAL_COLUMNS = {"interval": "", "error": "", "host": "", "scaling": "", "contamination": 0.0, "npars": 0}
+OPTIONAL_COLUMNS = dict.fromkeys(["interval", "error", "host", "scaling", "definition"], "") | {
+    "contamination": 0.0,
+    "npars": 0,
+}
 
 
 class Results:
     """Methods compared by one metric. Every analysis of a study starts here.
+
+    Only the newest definition of each model takes part. `notes` has sentences on the runs that are left out.
 
     Parameters
     ----------
@@ -53,7 +58,7 @@ class Results:
         unused = set(METRIC_COLUMNS) - {metric, self.criterion}  # averaging them all is most of a selection's work
         runs = source[[column for column in source if column not in unused]]
         absent = {column: value for column, value in OPTIONAL_COLUMNS.items() if column not in runs}
-        self.runs = with_labels(runs.assign(**absent, plain_dataset=runs["dataset"]))
+        self.runs, self.notes = newest_labelled(runs.assign(**absent, plain_dataset=runs["dataset"]))
         self.chosen = select_labelled(self.runs, self.criterion, selection)
 
     @property
@@ -91,7 +96,7 @@ class Results:
     @cached_property
     def methods(self) -> pd.DataFrame:
         """What each method's label stands for."""
-        return self.runs.groupby("method")[["modelname", "interval", "host", "scaling"]].first()
+        return self.runs.groupby("method")[["modelname", "interval", "host", "scaling", "definition"]].first()
 
     @cached_property
     def failures(self) -> pd.DataFrame:

@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,8 @@ from pyqad.intervals import LIKELIHOOD, as_interval, interval_text
 from pyqad.records import Identity, Record
 from pyqad.registry import find_factory
 from pyqad.spaces import space_of
-from pyqad.store.folder import Store
+from pyqad.store.asked import ask_for
+from pyqad.store.folder import Store, read_results
 from pyqad.studies import defaults
 from pyqad.studies.execute import fit_on_splits, make_record
 from pyqad.studies.limits import check_count, check_run_options
@@ -56,13 +58,14 @@ class Experiment:
             host=defaults.GENERATIVEAD,
             scaling=options.scaling,
         )
-        self._store = Store(options.out or self.datadir / "pyqad")
+        self._store = Store(options.out or self.datadir / filing.STORE_IN_DATADIR)
+        ask_for(self._store.folder, {name: model.definition.digest})
 
     def setup(self) -> dict[str, Any]:
         options, model = self.options, self.setting.model
         name = filing.filed_name(model.name, interval_text(self.interval) if self.interval else "", options.scaling)
         # Apart from the results, among which upstream's `collect_files` would take it for one.
-        search = digest(self.grid.digest, model.definition, options.contamination)
+        search = digest(self.grid.digest, model.definition.digest, options.contamination)
         cache = self.datadir.joinpath("bayes_caches", *map(filing.path_segment, (name, options.dataset, search)))
         return {
             **{key: getattr(options, key) for key in ("dataset", "max_seed", "contamination")},
@@ -81,12 +84,15 @@ class Experiment:
         return {"config": config, "point": self.grid.point(config)}
 
     def plan(self, configs: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
-        """Where the result of each seed would go."""
+        """Where the result of each seed would go, and whether it has run out of as much time as it has now."""
         self.runs = {
             seed: self.setting.run(config, self.interval, seed, split)
             for seed, (config, split) in enumerate(zip(configs, self.splits, strict=True), 1)
         }
-        return [filing.place_of(self.root, run.identity) for run in self.runs.values()]
+        return [
+            filing.place_of(self.root, run.identity) | {"too_slow": run.identity.run_id in self._too_slow}
+            for run in self.runs.values()
+        ]
 
     def fit(self, seeds: Sequence[int]) -> list[dict[str, Any]]:
         """Train these seeds as one stack and save their models. Returns the filings of those that succeed."""
@@ -97,7 +103,7 @@ class Experiment:
         self.failed: list[Record] = []
         filings = []
         for run, detector, outcome in zip(task.runs, detectors, outcomes, strict=True):
-            record = make_record(run.identity, run.split, detector, outcome)
+            record = make_record(task, run, detector, outcome)
             if record.row["status"] != "ok":
                 self.failed.append(record)
                 continue
@@ -114,6 +120,14 @@ class Experiment:
         with self._store as store:
             store.add(self.scored + self.failed)
         return [f"seed {record.row['seed']} failed: {record.row['error']}" for record in self.failed]
+
+    @cached_property
+    def _too_slow(self) -> set[str]:
+        if self.options.time_limit is None:
+            return set()
+        return set(
+            read_results(self._store.folder).loc[lambda runs: runs["time_limit"] >= self.options.time_limit, "run_id"]
+        )
 
     def _save(self, detector: Any, identity: Identity) -> None:
         path = filing.model_file(self.root, identity)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import warnings
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
@@ -10,10 +11,15 @@ from urllib.parse import quote
 
 from pyqad.digests import exact_json
 from pyqad.evaluation.metrics import METRIC_COLUMNS
-from pyqad.records import PARTS, TIME_COLUMNS, Identity, Record
+from pyqad.evaluation.versions import newest_runs
+from pyqad.records import PARTS, TIME_COLUMNS, VERSION_COLUMNS, Identity, Record
+from pyqad.store.folder import read_results
+from pyqad.store.pieces import PATTERN
 from pyqad.studies.defaults import NATIVE_PREFIX
 
 IDENTITY_ENTRY = "pyqad"
+STORE_IN_DATADIR = "pyqad"
+MAKER_COLUMNS = ("definition", *VERSION_COLUMNS)  # the files of other makers lack these entries
 NOT_RESULTS = ("model", "eval_", "bayes_cache")  # how the names of upstream's other BSON files begin
 
 
@@ -61,7 +67,7 @@ def filing_of(root: Path, identity: Identity, record: Record) -> dict[str, Any]:
         "entries": {
             **{name: row[name] for name in ("dataset", "seed", "contamination", "npars", "niter", *TIME_COLUMNS)},
             "modelname": filed_name(identity.modelname, identity.interval, identity.scaling),
-            "stop_reason": row["stop_reason"],
+            **{name: row[name] for name in ("stop_reason", *MAKER_COLUMNS)},
             "model": None,
             IDENTITY_ENTRY: exact_json(asdict(identity)),
         },
@@ -87,3 +93,18 @@ def result_files(source: Path) -> list[Path]:
     if not found:
         raise ValueError(f"{source} holds no BSON result files of GenerativeAD.jl")
     return found
+
+
+def newest_files(source: Path) -> list[Path]:
+    """`result_files`, without the runs that the nearest store knows to be of a model's older definitions."""
+    paths = result_files(source)
+    nearby = (folder / name for folder in (source, *source.absolute().parents) for name in ("", STORE_IN_DATADIR))
+    store = next((folder for folder in nearby if any(folder.glob(PATTERN))), None)
+    if store is None:
+        return paths
+    runs = read_results(store)
+    newest, notes = newest_runs(runs)
+    for note in notes:
+        warnings.warn(note, stacklevel=3)
+    older = {f"run=r{run_id}" for run_id in set(runs["run_id"]) - set(newest["run_id"])}
+    return [path for path in paths if path.stem not in older]

@@ -12,7 +12,7 @@ from pyqad.bridge.library import GenerativeAD
 from pyqad.bridge.natives import NativeFactory
 from pyqad.data.datasets import Dataset, load_datasets
 from pyqad.data.splits import Split
-from pyqad.digests import digest
+from pyqad.evaluation.versions import named_set_digest
 from pyqad.protocol import Factory
 from pyqad.records import Record
 from pyqad.registry import find_factory
@@ -30,7 +30,7 @@ class UpstreamSet:
 
     @property
     def digest(self) -> str:
-        return digest(GENERATIVEAD, self.name)
+        return named_set_digest(self.name)
 
 
 class GenerativeADHost:

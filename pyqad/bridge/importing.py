@@ -13,7 +13,7 @@ from bson.errors import BSONError
 from numpy.typing import NDArray
 from tqdm.auto import tqdm
 
-from pyqad.bridge.filing import IDENTITY_ENTRY, result_files
+from pyqad.bridge.filing import IDENTITY_ENTRY, MAKER_COLUMNS, result_files
 from pyqad.bridge.julia_bson import Document, Struct
 from pyqad.bridge.locations import Location
 from pyqad.digests import digest
@@ -100,7 +100,7 @@ def _record(document: Document, identity: Identity, **columns: Any) -> Record:
         "fit_t": float(document.get("fit_t", np.nan)),
         "npars": _count(document.get("npars")),
         "niter": _count(document.get("niter", document.get("iters"))),
-        "stop_reason": str(document.get("stop_reason", "")),
+        **{name: str(document.get(name, "")) for name in ("stop_reason", *MAKER_COLUMNS)},
     }
     for column, (two_stage, ensemble) in FIRST_STAGE_TIMES.items():
         columns[column] = float(document.get(two_stage, document.get(ensemble, 0.0)))

@@ -14,7 +14,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from pyqad.bridge.child import JuliaError
-from pyqad.bridge.filing import result_files
+from pyqad.bridge.filing import newest_files, result_files
 from pyqad.bridge.locations import Location, find_checkout
 from pyqad.bridge.transports import choose_route
 from pyqad.bridge.wire import plain
@@ -101,7 +101,7 @@ class GenerativeAD:
 
     def rank_table(self, results: Location, metric: str = "tst_auc", criterion: str = "val_auc") -> pd.DataFrame:
         """Upstream's `rank_table` of its mean-then-max aggregation of a folder of BSON results."""
-        columns = self.request("rank_table", paths=result_files(Path(results)), metric=metric, criterion=criterion)
+        columns = self.request("rank_table", paths=newest_files(Path(results)), metric=metric, criterion=criterion)
         return pd.DataFrame(dict(columns)).set_index("dataset")
 
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 from numpy.typing import NDArray
 
 from pyqad.bridge.library import GenerativeAD
+from pyqad.bridge.locations import julia_package
 from pyqad.detectors.baselines import OCSVM, IForest
 from pyqad.protocol import Space, Stacking
 from pyqad.studies.defaults import NATIVE_PREFIX
@@ -112,6 +113,12 @@ class NativeFactory:
         self.__signature__.bind(**parameters)
         seed = {self.native.seed_keyword: random_state} if self.native.seed_keyword else {}
         return NativeDetector(self.library, self.model, self._defaults | seed | parameters)
+
+    def defined_by(self) -> tuple[Any, ...]:
+        """What decides its runs: the defaults, the source of upstream's models, and the Julia that calls them."""
+        models = sorted((self.library.checkout / "src" / "models").rglob("*.jl"))
+        sources = [path.read_bytes() for path in (*models, julia_package() / "src" / "upstream" / "natives.jl")]
+        return self.model, self._defaults, sources
 
     @staticmethod
     def stacking(rows: int, features: int) -> Stacking:

@@ -4,6 +4,8 @@ import sys
 from argparse import ArgumentParser
 from typing import TYPE_CHECKING, Any
 
+from pyqad.studies.defaults import RETRY_HINT
+
 if TYPE_CHECKING:
     import pandas as pd
 
@@ -40,10 +42,12 @@ def print_ranks(
 
     results = Results(runs, metric, **options)
     table = format_ranks(results, format, ranks=ranks)
-    failed = results.failures["runs"].sum()
+    failed, runs = results.failures["runs"].sum(), results.runs
     if format == "text":
         print(f"Mean {metric} of the configurations chosen on validation rows ({len(runs)} runs, {failed} failed)\n")
     print(table)
     for model, reason, count in results.failures.head(SHOWN_FAILURES).itertuples(index=False):
         print(f"{count} failed {model} run(s): {reason}", file=sys.stderr)
+    if failed:
+        print(f"The same study keeps these failures. {RETRY_HINT}", file=sys.stderr)
     return int(failed == len(runs))

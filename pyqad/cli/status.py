@@ -13,11 +13,13 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(folder: str, by: str) -> int:
     from pyqad.store.status import METHOD, read_status
 
-    counts, failures, left_by_plan = read_status(folder)
+    counts, failures, left_by_plan, notes = read_status(folder)
     if counts.empty:
         raise ValueError(f"{folder} holds no study")
     print(", ".join(f"{count:,} {state}" for state, count in counts.sum().items()), end="\n\n")
     print(counts.groupby(METHOD if by == "method" else by).sum().reset_index().to_string(index=False))
+    if notes:
+        print("", *notes, sep="\n")
     if len(failures):
         print("\nFailed (pyqad study --retry-failed does them again):")
     for (model, reason), count in failures.head(SHOWN_REASONS).items():

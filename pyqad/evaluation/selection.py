@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from pyqad.evaluation.metrics import METRIC_COLUMNS
+from pyqad.evaluation.versions import data_versions, is_imported, newest_runs
 from pyqad.records import TIME_COLUMNS
 
 KEYS = ["dataset", "method"]
@@ -25,7 +26,8 @@ def select(
     "mean_max" averages each configuration over its seeds and takes the best. It ignores configurations with
     fewer than `min_seeds` successful seeds: by default 3, or all of the method's seeds if it has fewer.
     "max_mean" takes the best configuration for each seed and averages those.
-    A method with nothing to choose from keeps its row, with NaN metrics.
+    A method with nothing to choose from keeps its row, with NaN metrics. Only the newest definition of
+    each model counts, and a warning tells of the runs that are left out.
     """
     return select_labelled(with_labels(runs), criterion, selection, min_seeds=min_seeds)
 
@@ -62,26 +64,42 @@ def has_failed(runs: pd.DataFrame) -> pd.Series:
 
 
 def with_labels(runs: pd.DataFrame) -> pd.DataFrame:
-    """Add `method`, and extend it and `dataset` until runs that are not alike have different labels."""
+    """The runs that `newest_labelled` keeps."""
+    return newest_labelled(runs)[0]
+
+
+def newest_labelled(runs: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+    """The runs of each model's newest definition, and sentences on the others, which are also given as warnings.
+
+    The runs get a `method`. It and `dataset` are extended until runs that are not alike have different labels.
+    """
+    runs, notes = newest_runs(runs)
     runs = runs.reset_index(drop=True)
     method = runs["modelname"].astype(str)
     if "interval" in runs:
         method = (method + " " + runs["interval"].fillna("").astype(str)).str.rstrip()
     runs = runs.assign(method=method)
-    for label, column, within in (
-        ("dataset", "contamination", ["dataset"]),
-        ("method", "host", ["method"]),
-        ("method", "scaling", ["method"]),
-        ("dataset", "data", ["dataset", "method"]),
+    traits = runs.filter(["contamination", "host", "scaling", "definition", "data"])
+    if "definition" in traits:
+        traits = traits.assign(definition=traits["definition"].mask(is_imported(runs), "imported"))
+    for label, name, values, within in (
+        ("dataset", "data", data_versions(runs), ["dataset"]),
+        ("dataset", "contamination", traits.get("contamination"), ["dataset"]),
+        ("method", "host", traits.get("host"), ["method"]),
+        ("method", "scaling", traits.get("scaling"), ["method"]),
+        # Several are left only where nothing tells which is the newest, as in the joined tables of two folders.
+        ("method", "definition", traits.get("definition"), list(runs.filter(["modelname", "host", "scaling"]))),
+        ("dataset", "data", traits.get("data"), ["dataset", "method"]),
     ):
-        if column in runs:
-            mixed = (runs.groupby(within)[column].transform("nunique") > 1).groupby(runs[label]).transform("any")
-            if mixed.any():
-                suffix = f" [{column} " + runs[column].astype(str) + "]"
-                runs[label] = runs[label].where(~mixed, runs[label] + suffix)
+        if values is not None and values.nunique() > 1:
+            differ = values.groupby([runs[column] for column in within]).transform("nunique") > 1
+            if (mixed := differ.groupby(runs[label]).transform("any")).any():
+                runs[label] = runs[label].where(~mixed, runs[label] + f" [{name} " + values.astype(str) + "]")
+    for note in notes:
+        warnings.warn(note, stacklevel=4)
     if names := differently_split(runs):
-        warnings.warn(f"the methods were not run on the same splits of {', '.join(names)}", stacklevel=3)
-    return runs
+        warnings.warn(f"the methods were not run on the same splits of {', '.join(names)}", stacklevel=4)
+    return runs, notes
 
 
 def differently_split(runs: pd.DataFrame) -> list[str]:

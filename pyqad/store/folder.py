@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from pyqad.errors import describe
 from pyqad.files import ASIDE_SUFFIX, DamagedFileError, OtherFormatError
 from pyqad.records import COLUMNS, Record, precedence
+from pyqad.store.asked import with_ages
 from pyqad.store.pieces import PATTERN, read_records, read_table, write_piece
 from pyqad.store.reading import listed, patiently, read_files
 from pyqad.store.tables import Columns, concatenated, decoded
@@ -32,9 +33,10 @@ ORDER = ["dataset", "modelname", "interval", "parameters", "seed", "run_id"]
 def read_results(folder: str | PathLike[str], *, verify: bool = False) -> pd.DataFrame:
     """One row per run, failed ones included. docs/results.md lists the columns.
 
+    The runs of a model's older definitions are among them, with a `definition_age` above 0.
     With `verify`, the raw scores are read too, and runs whose file has any damage are left out.
     """
-    return _joined(_read_all(Path(folder), partial(read_table, verify=verify)))
+    return _joined(Path(folder), _read_all(Path(folder), partial(read_table, verify=verify)))
 
 
 def read_arrays(folder: str | PathLike[str], run_ids: Iterable[str]) -> dict[str, dict[str, NDArray]]:
@@ -67,7 +69,7 @@ class Store:
     def intact_runs(self) -> pd.DataFrame:
         """The runs that are whole. A damaged file is named and set aside, so that its runs are done again."""
         self._take_back_healthy()
-        return _joined(_read_all(self.folder, partial(read_table, verify=True), set_aside=True))
+        return _joined(self.folder, _read_all(self.folder, partial(read_table, verify=True), set_aside=True))
 
     def add(self, records: Sequence[Record]) -> None:
         if records:
@@ -151,11 +153,12 @@ def _distinct(records: Iterable[Record]) -> list[Record]:
     return list(chosen.values())
 
 
-def _joined(tables: Sequence[Columns]) -> pd.DataFrame:
+def _joined(folder: Path, tables: Sequence[Columns]) -> pd.DataFrame:
     if not tables:
         return pd.DataFrame(columns=list(COLUMNS))
     columns = concatenated(tables)
     runs = pd.DataFrame({name: decoded(each) if each.dtype.kind == "S" else each for name, each in columns.items()})
     if not runs["run_id"].is_unique:
         runs = runs.iloc[np.lexsort(precedence(runs)[::-1])].drop_duplicates("run_id", keep="last")
-    return runs.sort_values(ORDER, ignore_index=True)[[*COLUMNS, *sorted(set(runs) - set(COLUMNS))]]
+    runs = with_ages(folder, runs.sort_values(ORDER, ignore_index=True))
+    return runs[[*COLUMNS, *sorted(set(runs) - set(COLUMNS))]]

@@ -9,12 +9,18 @@ from numpy.typing import NDArray
 
 from pyqad.digests import digest
 from pyqad.files import checked_hdf5, hdf5_image, write_atomically, write_vector
-from pyqad.records import Record
+from pyqad.records import LIMIT_COLUMNS, VERSION_COLUMNS, Record
 from pyqad.store.tables import Columns, decoded, encoded, read_columns, write_columns
 
 FORMAT = "pyqad-results"
 VERSION = 1
 PATTERN = "runs-*.h5"
+# The columns that a file may lack, with what its runs then have.
+OPTIONAL = {
+    "retries": 0,
+    **dict.fromkeys(LIMIT_COLUMNS, np.nan),
+    **dict.fromkeys(("definition", *VERSION_COLUMNS), b""),
+}
 
 
 def write_piece(folder: Path, records: Sequence[Record]) -> Path:
@@ -55,7 +61,7 @@ def read_records(path: Path, run_ids: frozenset[str] | None = None) -> list[Reco
 
 def _table(file: h5py.File) -> Columns:
     table = read_columns(file, "runs")
-    return {"retries": np.zeros(len(table["run_id"]), int)} | table  # optional in a file
+    return table | {name: np.full(len(table["run_id"]), blank) for name, blank in OPTIONAL.items() if name not in table}
 
 
 def _read_vectors(file: h5py.File, rows: Sequence[int]) -> list[dict[str, NDArray]]:

@@ -23,6 +23,7 @@ class PlannedRun(NamedTuple):
     modelname: str
     interval: str
     run_id: str  # a stand-in that no run has, while a search has yet to choose the configuration
+    definition: str
 
 
 def write_plan(folder: Path, name: str, runs: Sequence[PlannedRun], request: str = "") -> None:
@@ -41,7 +42,8 @@ def read_plans(folder: Path) -> dict[str, pd.DataFrame]:
 
     def read(path: Path) -> pd.DataFrame:
         with checked_hdf5(path, FORMAT, VERSION) as file:
-            return pd.DataFrame({name: decoded(column) for name, column in read_columns(file, "runs").items()})
+            columns = {name: decoded(column) for name, column in read_columns(file, "runs").items()}
+            return pd.DataFrame({"definition": ""} | columns)  # optional in a file
 
     plans, damaged = read_files(folder, PATTERN, read)
     for error in damaged.values():

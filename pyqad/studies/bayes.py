@@ -6,7 +6,7 @@ there is no state to save: a resumed study replays its rounds, and finds the run
 
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
 from numbers import Real
@@ -49,12 +49,18 @@ class Search:
     def __init__(self, plan: Plan, cell: Cell, interval: Interval | None) -> None:
         self.plan, self.cell, self.interval = plan, cell, interval
         self._method = cell.dataset.name, cell.model.name, interval_text(interval) if interval else ""
-        self._tried: dict[str, Config] = {exact_json(config): config for config in cell.draw(RANDOM_START)}
-        self._axes = {name: Axis(values) for name, values in sorted(cell.model.space.items())}
+        self._tried: dict[str, Config] = {self._text(config): config for config in cell.draw(RANDOM_START)}
+        self._axes = {name: Axis(values, self._value_text) for name, values in sorted(cell.model.space.items())}
         self._distributions = {name: axis.distribution for name, axis in self._axes.items()}
         self._trials: list[optuna.trial.FrozenTrial] = []
-        self._target = len({exact_json(config) for config in cell.draw(plan.samples)})
+        self._target = len({self._text(config) for config in cell.draw(plan.samples)})
         self._key = digest(self._method, [run.identity.run_id for run in plan.runs(cell, ({}, interval))])
+
+    def _text(self, config: Config) -> str:
+        return exact_json(self.cell.model.definition.named(config))
+
+    def _value_text(self, value: Any) -> str:
+        return self._text({"": value})
 
     def left(self) -> int:
         return self._target - len(self._tried)
@@ -62,7 +68,7 @@ class Search:
     def unchosen(self) -> Iterator[PlannedRun]:
         seeds = len(self.plan.seeds)
         for number in range(len(self._tried) * seeds, self._target * seeds):
-            yield PlannedRun(*self._method, f"?{self._key[:15]}{number:08}")
+            yield PlannedRun(*self._method, f"?{self._key[:15]}{number:08}", self.cell.model.definition.digest)
 
     def propose(self, criteria: Mapping[str, float]) -> list[Config]:
         """New configurations. Their number depends on nothing else, and grows, since each round ends in a wait."""
@@ -77,9 +83,9 @@ class Search:
             for _ in range(min(self.left(), max(SMALLEST_ROUND, known // 4))):
                 point = study.ask(self._distributions).params
                 config = {name: axis.value(point[name]) for name, axis in self._axes.items()}
-                if exact_json(config) in self._tried:  # a grid makes the estimator repeat itself
-                    config = next(each for each in draws() if exact_json(each) not in self._tried)
-                self._tried[exact_json(config)] = config
+                if self._text(config) in self._tried:  # a grid makes the estimator repeat itself
+                    config = next(each for each in draws() if self._text(each) not in self._tried)
+                self._tried[self._text(config)] = config
         return list(self._tried.values())[known:]
 
     def _trial(self, config: Config, criteria: Mapping[str, float]) -> optuna.trial.FrozenTrial:
@@ -94,7 +100,8 @@ class Search:
 class Axis:
     """A hyperparameter's values, by position. Numbers are ordered, so that a result informs its neighbours."""
 
-    def __init__(self, values: Sequence[Any]) -> None:
+    def __init__(self, values: Sequence[Any], as_text: Callable[[Any], str]) -> None:
+        self._as_text = as_text
         self.distribution: BaseDistribution
         if isinstance(values, range) or all(isinstance(v, Real) and not isinstance(v, bool) for v in values):
             self._values = values if isinstance(values, range) else sorted(values)
@@ -110,7 +117,7 @@ class Axis:
     def position(self, value: Any) -> int:
         if isinstance(self._values, range):
             return self._values.index(value)
-        return list(map(exact_json, self._values)).index(exact_json(value))  # for to Python, True == 1 == 1.0
+        return list(map(self._as_text, self._values)).index(self._as_text(value))  # for to Python, True == 1 == 1.0
 
 
 @contextmanager

@@ -16,8 +16,11 @@ from pyqad.errors import describe
 from pyqad.records import TIME_COLUMNS, Record, failed_record
 from pyqad.registry import find_factory
 from pyqad.studies.deferred import Splitter
-from pyqad.studies.execute import execute
+from pyqad.studies.definitions import Proof, parts_of
+from pyqad.studies.execute import execute, raised_record
 from pyqad.studies.tasks import Task
+
+OTHER_CODE = "the worker has other code for the model than the study's own process"
 
 
 def imposed_limit(task: Task) -> float | None:
@@ -25,21 +28,19 @@ def imposed_limit(task: Task) -> float | None:
     return None if "max_train_time" in task.model.host_keywords else task.time_limit
 
 
-def failed_task(task: Task, reason: str) -> list[Record]:
-    return [failed_record(run.identity, reason) for run in task.runs]
-
-
 def perform(task: Task, device: str) -> list[Record]:
     try:
         records = execute(task, device)
     except Exception as error:  # a user's `fit_stack` can fail in any way
-        return failed_task(task, describe(error))
+        return [raised_record(run, error) for run in task.runs]
     if limit := imposed_limit(task):
         identities = {run.identity.run_id: run.identity for run in task.runs}
         for index, row in enumerate(record.row for record in records):
             if (seconds := sum(row[column] for column in TIME_COLUMNS)) > limit:
                 reason = f"past its time limit of {limit:g} s"
-                records[index] = failed_record(identities[row["run_id"]], reason, fit_t=seconds)
+                records[index] = failed_record(
+                    identities[row["run_id"]], reason, fit_t=seconds, time_limit=float(limit)
+                )
     return records
 
 
@@ -75,18 +76,33 @@ def serve(preload: list[str]) -> None:
         replies.flush()
 
     splitter = Splitter()
+    proven: set[str] = set()
     while True:
-        pickled_task, dataset, device = inbox.get()
+        pickled_task, proof, dataset, device = inbox.get()
         try:
-            task = splitter.with_rows(pickle.loads(pickled_task), dataset)
+            task = _load(pickled_task, proof, proven)
+            task = task and splitter.with_rows(task, dataset)
         except MemoryError:
             return
         except Exception as error:  # loading a user's model runs its imports
             reply(describe(error))
         else:
-            reply(None)
-            reply(perform(task, device))
+            reply(None if task else OTHER_CODE)
+            if task:
+                reply(perform(task, device))
             del task
+
+
+def _load(pickled_task: bytes, proof: Proof, proven: set[str]) -> Task | None:
+    """The task, unless this process would run other code than the identities of its runs describe."""
+    is_new = proof.digest not in proven  # a proof is checked once, since fits may then fill the model's caches
+    if is_new and proof.names is not None and not proof.holds():
+        return None
+    task = pickle.loads(pickled_task)
+    if is_new and proof.names is None and not proof.holds(parts_of(task.model.factory, task.model.space)):
+        return None
+    proven.add(proof.digest)
+    return task
 
 
 def _listen(requests: BinaryIO, inbox: SimpleQueue[Any]) -> None:

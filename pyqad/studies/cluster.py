@@ -23,6 +23,7 @@ from pyqad import __version__
 from pyqad.data.datasets import Dataset
 from pyqad.errors import describe
 from pyqad.records import Record
+from pyqad.studies.child import OTHER_CODE
 from pyqad.studies.process import ATTEMPTS, Dismissed, Parcel, Result, Worker
 from pyqad.studies.tasks import Task
 from pyqad.studies.workers import records_of
@@ -61,8 +62,12 @@ class DaskWorkers:
             for task in tasks:
                 submit(task)
             for batch in finished.batches():
-                done = [(running.pop(future), result) for future, result in batch if isinstance(result, list | str)]
+                ended = [(running.pop(future), result) for future, result in batch if isinstance(result, list | str)]
+                done = [(task, result) for task, result in ended if result != OTHER_CODE]
                 yield [record for task, result in done for record in records_of(task, result)]
+                for task in (task for task, result in ended if result == OTHER_CODE):
+                    task.model.definition.is_sent_whole = True
+                    submit(task)
                 for future, result in batch:
                     if task_left := running.pop(future, None):
                         losses[id(task_left)] += 1

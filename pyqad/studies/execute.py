@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 from pyqad.data.splits import Split
 from pyqad.errors import describe
 from pyqad.protocol import Detector, Outcome, checked_scores, fit_each
-from pyqad.records import PARTS, Identity, Record, Scored, failed_record, scored_record
+from pyqad.records import PARTS, Record, Scored, failed_record, scored_record
 from pyqad.studies.handling import handed_over, history_of, show_anomalies, summary_of
-from pyqad.studies.tasks import Task
+from pyqad.studies.limits import MEMORY_FAILURES, memory_allowed, seconds_allowed
+from pyqad.studies.tasks import Run, Task
 
 
 def execute(task: Task, device: str) -> list[Record]:
@@ -21,12 +22,11 @@ def execute(task: Task, device: str) -> list[Record]:
             detectors.append(task.detector(run, device))
             runs.append(run)
         except Exception as error:  # a user's factory can fail in any way
-            records.append(failed_record(run.identity, describe(error)))
+            records.append(raised_record(run, error))
     outcomes = fit_on_splits(detectors, [run.split for run in runs])
     # Popped, so that each detector's memory goes as soon as it has been scored.
     return records + [
-        make_record(run.identity, run.split, detectors.pop(0), outcome)
-        for run, outcome in zip(runs, outcomes, strict=True)
+        make_record(task, run, detectors.pop(0), outcome) for run, outcome in zip(runs, outcomes, strict=True)
     ]
 
 
@@ -45,17 +45,27 @@ def fit_on_splits(detectors: Sequence[Detector], splits: Sequence[Split]) -> lis
     ]
 
 
-def make_record(identity: Identity, split: Split, detector: Detector, outcome: Outcome) -> Record:
+def make_record(task: Task, run: Run, detector: Detector, outcome: Outcome) -> Record:
+    limit = seconds_allowed(task.time_limit)
+    # A model that is told the limit may stop there without saying so, or raise an error.
+    is_late = "max_train_time" in task.model.host_keywords and outcome.seconds >= limit
     if outcome.error is not None:
-        return failed_record(identity, describe(outcome.error), fit_t=outcome.seconds)
+        return raised_record(run, outcome.error, fit_t=outcome.seconds, **{"time_limit": limit} if is_late else {})
     try:
         columns = {"fit_t": outcome.seconds} | summary_of(detector)
-        if columns["stop_reason"] == "time":  # where it stopped depends on the machine, so it is no result
-            return failed_record(identity, f"past its time limit after {columns['niter']} steps", **columns)
-        parts = {name: _scored(detector, *part) for name, part in zip(PARTS, split.parts, strict=True)}
-        return scored_record(identity, parts, history_of(detector), **columns)
+        if is_late or columns["stop_reason"] == "time":  # where it stopped depends on the machine, so it is no result
+            reason = f"past its time limit after {columns['niter']} steps"
+            return failed_record(run.identity, reason, time_limit=limit, **columns)
+        parts = {name: _scored(detector, *part) for name, part in zip(PARTS, run.split.parts, strict=True)}
+        return scored_record(run.identity, parts, history_of(detector), **columns)
     except Exception as error:  # a user's detector can fail in any way
-        return failed_record(identity, describe(error), fit_t=outcome.seconds)
+        return raised_record(run, error, fit_t=outcome.seconds)
+
+
+def raised_record(run: Run, error: Exception, **columns: float) -> Record:
+    if any(sign in describe(error) for sign in MEMORY_FAILURES):
+        columns["memory_limit"] = memory_allowed()
+    return failed_record(run.identity, describe(error), **columns)
 
 
 def _scored(detector: Detector, X: NDArray, labels: NDArray) -> Scored:

@@ -2,15 +2,14 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from pyqad.digests import digest
 from pyqad.protocol import Detector, Factory, Space
 from pyqad.registry import as_factory, find_factory, takes
 from pyqad.spaces import space_of
+from pyqad.studies.definitions import Definition, own_copy
 
 # Given to the factories that name them, and no part of a configuration.
 HOST_KEYWORDS = ("interval", "random_state", "device", "max_train_time")
@@ -29,20 +28,18 @@ class Model:
 
     def build(self, config: Mapping[str, Any], **offered: Any) -> Detector:
         taken = {name: value for name, value in offered.items() if name in self.host_keywords and value is not None}
-        return self.factory(**(taken | dict(config)))
+        return self.factory(**(taken | {name: own_copy(value) for name, value in config.items()}))
 
     @cached_property
-    def definition(self) -> str:
-        """Changes with the factory's defaults and, for a user's own model, with its source."""
-        defaults = {name: p.default for name, p in inspect.signature(self.factory).parameters.items()}
-        source = ""
-        if not getattr(self.factory, "__module__", "").startswith("pyqad."):
-            # Method by method, because Python cannot find the source of a class defined in a notebook.
-            parts = vars(self.factory).values() if isinstance(self.factory, type) else [self.factory]
-            for function in filter(inspect.isfunction, parts):
-                with suppress(OSError):
-                    source += inspect.getsource(function)
-        return digest(defaults, source)
+    def definition(self) -> Definition:
+        try:
+            return Definition(self.factory, self.space)
+        except RecursionError:
+            raise ValueError(f"{self.name} holds an object that is nested too deeply to tell when it changes") from None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker needs no definition, for the runs of its task have their identities."""
+        return Model, (self.name, self.factory, self.space, self.first_as_listed)
 
 
 def resolve_models(

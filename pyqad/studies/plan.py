@@ -119,7 +119,7 @@ class Plan:
                 return task.detector(run, self.device).stacking(rows, features)  # type: ignore[attr-defined]
             except ValueError as error:
                 raise ValueError(f"{task.model.name} cannot take {dict(run.identity.config)}: {error}") from error
-        return Stacking(id(run.identity.config), seeds, 1e-4 * rows)  # apart, so that a crash is its own
+        return Stacking(id(run.config), seeds, 1e-4 * rows)  # apart, so that a crash is its own
 
 
 def without(tasks: Sequence[Task], run_ids: Set[str]) -> list[Task]:

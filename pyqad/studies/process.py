@@ -10,17 +10,18 @@ from contextlib import suppress
 from time import monotonic
 from typing import NamedTuple
 
-import cloudpickle
 import psutil
 
 from pyqad.data.datasets import Dataset
 from pyqad.records import Record
-from pyqad.studies.child import imposed_limit
+from pyqad.studies.child import OTHER_CODE, imposed_limit
+from pyqad.studies.definitions import Proof
 from pyqad.studies.tasks import Task
 
 ATTEMPTS = 3
 GRACE_SECONDS = 2.0  # beyond a task's time limit, for making its records
 DIED = f"the worker process died {ATTEMPTS} times; it crashed or ran out of memory"
+STOPPED = "past its time limit"
 # One thread each: the cores are busy with other workers, and the thread count would change the rounding.
 ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS", "NUMBA_NUM_THREADS"), "1"
@@ -37,6 +38,7 @@ class Parcel(NamedTuple):
     """A task that can be passed on without importing its model."""
 
     pickled: bytes
+    proof: Proof
     seconds: float | None
 
     @classmethod
@@ -44,7 +46,7 @@ class Parcel(NamedTuple):
         limit = imposed_limit(task)
         seconds = limit and min(limit * len(task.runs) + GRACE_SECONDS, threading.TIMEOUT_MAX)
         try:
-            return cls(cloudpickle.dumps(task), seconds)
+            return cls(*task.model.definition.packed(task), seconds)
         except (pickle.PicklingError, TypeError) as error:
             raise ValueError(f"{task.model.name} cannot be sent to a worker ({error}); use workers=1") from error
 
@@ -77,7 +79,7 @@ class Worker:
                 return _exchange(self.start(), parcel, dataset, device)
             except TimeoutError:
                 self.stop()
-                return f"past its time limit: its task was stopped after {parcel.seconds:g} s"
+                return f"{STOPPED}: its task was stopped after {parcel.seconds:g} s"
             except PIPE_ERRORS:
                 self.stop()
         if self._closed:
@@ -99,11 +101,19 @@ class Worker:
         self.stop()
 
 
-def _exchange(process: subprocess.Popen[bytes], parcel: Parcel, dataset: Dataset | None, device: str) -> list[Record]:
+def _exchange(process: subprocess.Popen[bytes], parcel: Parcel, dataset: Dataset | None, device: str) -> Result:
     assert process.stdin and process.stdout
-    pickle.dump((parcel.pickled, dataset, device), process.stdin, protocol=5)
+    pickle.dump((parcel.pickled, parcel.proof, dataset, device), process.stdin, protocol=5)
     process.stdin.flush()
-    if refusal := pickle.load(process.stdout):
+    refusal = pickle.load(process.stdout)
+    if refusal == OTHER_CODE and parcel.proof.names is not None:
+        return OTHER_CODE  # the sender tries again, with the code that it has in memory
+    if refusal == OTHER_CODE:
+        raise ChildProcessError(
+            f"{OTHER_CODE}. If its files were edited after their import, restart Python or use workers=1. "
+            "On a cluster, install the same versions everywhere"
+        )
+    if refusal:
         raise ChildProcessError(f"a worker cannot load its task: {refusal}")
     if parcel.seconds is None:
         return pickle.load(process.stdout)

@@ -1,5 +1,6 @@
 """`pyqad.study`."""
 
+import math
 from collections.abc import Iterable, Mapping
 from contextlib import closing
 from importlib.util import find_spec
@@ -17,7 +18,7 @@ from pyqad.store.plans import requested_runs
 from pyqad.studies import defaults
 from pyqad.studies.hosts import BuiltinHost, Host, Workers
 from pyqad.studies.ledger import Ledger, SearchRounds, own_models, request_digest
-from pyqad.studies.limits import SAMPLINGS, check_count, check_run_options
+from pyqad.studies.limits import SAMPLINGS, check_count, check_run_options, memory_allowed
 from pyqad.studies.models import resolve_models
 from pyqad.studies.plan import Plan
 from pyqad.studies.searches import random_search
@@ -50,7 +51,8 @@ def study(
 ) -> pd.DataFrame:
     """Run data sets × models × intervals × configurations × seeds into the folder `out`; return those runs.
 
-    Runs that the folder already has are not done again. Lists may be given as comma-separated text.
+    Runs that the folder already has are not done again, unless their model's code has changed.
+    Lists may be given as comma-separated text.
 
     Parameters
     ----------
@@ -63,7 +65,7 @@ def study(
     contamination : the share of anomalies among the training rows.
     space : "default", "published", or a dict of model names and their own spaces.
     sampling : "random", or "bayes" for Optuna's search on the mean validation AUC.
-    time_limit : seconds per run, after which it is a failed run.
+    time_limit : seconds per run, after which it is a failed run. A higher limit, or none, does such runs again.
     retry_failed : do the folder's failed runs again.
     workers : processes; by default one per core. With 1, everything runs in this process.
     scheduler : the address of a Dask scheduler, or a `Client`, whose workers do the runs. See docs/clusters.md.
@@ -92,8 +94,8 @@ def study(
             named, data = load_datasets(named, data, label), None
         sources = chosen_host.datasets(named, data)
         options = [(each.name, each.digest) for each in sources], distinct_intervals, samples, seeds, contamination
-        request = request_digest(wanted, options, space, sampling) if builtin else ""
-        ledger = Ledger(folder, retry_failed)
+        request = request_digest(wanted, space, options, sampling) if builtin else ""
+        ledger = Ledger(folder, retry_failed, time_limit, memory_allowed() if scheduler is None else math.nan)
         if (run_ids := requested_runs(folder, request)) and ledger.has(run_ids):
             return ledger.results(run_ids)
         pool.start_early(workers, early)

@@ -24,6 +24,7 @@ class Source(Protocol):
 @dataclass(frozen=True)
 class Run:
     identity: Identity
+    config: Mapping[str, Any]  # with the functions and objects that the identity only names
     interval: Interval | None
     split: Split
 
@@ -40,7 +41,7 @@ class Task:
     def detector(self, run: Run, device: str) -> Detector:
         # The seed alone: intervals and configurations are compared on the same batches, and can share a training.
         return self.model.build(
-            run.identity.config,
+            run.config,
             interval=run.interval,
             random_state=run.identity.seed,
             device=device,
@@ -64,12 +65,12 @@ class Setting:
             dataset=self.dataset.name,
             seed=seed,
             interval=interval_text(interval) if interval else "",
-            config=config,
-            definition=self.model.definition,
+            config=self.model.definition.named(config),
+            definition=self.model.definition.digest,
             contamination=self.contamination,
             host=self.host,
             scaling=self.scaling,
             data=self.dataset.digest,
             split=split.digest,
         )
-        return Run(identity, interval, split)
+        return Run(identity, config, interval, split)

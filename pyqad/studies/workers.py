@@ -1,5 +1,6 @@
 """Running tasks on all cores of this machine."""
 
+import math
 import sys
 import threading
 from collections.abc import Generator, Iterator, Mapping, Sequence
@@ -12,17 +13,17 @@ import loky
 import psutil
 
 from pyqad.data.datasets import Dataset
-from pyqad.records import Record
-from pyqad.studies.child import failed_task, imposed_limit, one_thread, perform
+from pyqad.records import Record, failed_record
+from pyqad.studies.child import OTHER_CODE, imposed_limit, one_thread, perform
 from pyqad.studies.deferred import Splitter, split_bytes
-from pyqad.studies.process import ATTEMPTS, DIED, Parcel, Result, Worker
+from pyqad.studies.limits import memory_allowed, seconds_allowed
+from pyqad.studies.process import ATTEMPTS, DIED, STOPPED, Parcel, Result, Worker
 from pyqad.studies.tasks import Task
 
 WORKERS_PER_GPU = 4  # small stacks leave a GPU idle while Python queues their kernels
 WORKER_BYTES = 1 << 30  # PyTorch and a usual stack
 COPIES_OF_ROWS = 4  # that a task may hold: the data set, its splits, and a detector's scaled rows
 EARLY_WORKERS = 16  # started before it is known how many tasks there are
-MEMORY_FAILURES = ("not enough memory", "MemoryError")
 
 
 def default_workers() -> int:
@@ -82,7 +83,7 @@ class LocalWorkers:
         for worker in self._workers[1:] if crowded_out else ():
             worker.stop()
         for task in crowded_out:
-            yield records_of(task, self._workers[0].run(Parcel.of(task), _rows_of(task, datasets), devices[0], 1))
+            yield records_of(task, _run_on(self._workers[0], task, datasets, devices[0], 1), memory_allowed())
 
     def close(self) -> None:
         while self._workers:
@@ -105,7 +106,7 @@ class LocalWorkers:
             with budget.reserve(COPIES_OF_ROWS * sum(map(split_bytes, {run.split for run in task.runs}))):
                 worker, device = idle.get()
                 try:
-                    return task, worker.run(Parcel.of(task), _rows_of(task, datasets), device, ATTEMPTS - 1)
+                    return task, _run_on(worker, task, datasets, device, ATTEMPTS - 1)
                 finally:
                     idle.put((worker, device))
 
@@ -148,8 +149,18 @@ class Budget:
                 self._changed.notify_all()
 
 
-def records_of(task: Task, result: Result) -> list[Record]:
-    return failed_task(task, result) if isinstance(result, str) else result
+def records_of(task: Task, result: Result, memory: float = math.nan) -> list[Record]:
+    """`memory` is what the worker could use, where that is known."""
+    if not isinstance(result, str):
+        return result
+    limit = {"time_limit": seconds_allowed(task.time_limit)} if result.startswith(STOPPED) else {"memory_limit": memory}
+    return [failed_record(run.identity, result, **limit) for run in task.runs]
+
+
+def _run_on(worker: Worker, task: Task, datasets: Mapping[str, Dataset], device: str, attempts: int) -> Result:
+    while (result := worker.run(Parcel.of(task), _rows_of(task, datasets), device, attempts)) == OTHER_CODE:
+        task.model.definition.is_sent_whole = True
+    return result
 
 
 def _rows_of(task: Task, datasets: Mapping[str, Dataset]) -> Dataset | None:
@@ -159,4 +170,4 @@ def _rows_of(task: Task, datasets: Mapping[str, Dataset]) -> Dataset | None:
 def _lacked_memory(result: Result) -> bool:
     if isinstance(result, str):
         return result == DIED
-    return any(sign in record.row["error"] for record in result for sign in MEMORY_FAILURES)
+    return any(record.row["memory_limit"] > 0 for record in result)

@@ -67,6 +67,21 @@ def test_values_are_exact_and_old_files_get_their_contamination(tmp_path):
     assert runs.loc[0, ["dataset", "contamination", "tst_auc"]].tolist() == ["iris class 3", 0.05, 0.75]
 
 
+def test_our_own_files_keep_their_definition_and_versions_if_they_record_them(tmp_path):
+    texts = dict.fromkeys(["modelname", "dataset", "interval", "host", "scaling", "data", "split"], "x")
+    files = {}
+    for name, entries in {"old": {}, "new": {"definition": "new", "pyqad_version": "7", "torch_version": "8"}}.items():
+        identity = texts | {"seed": 1, "config": {}, "contamination": 0.0, "definition": name}
+        files[f"{name}.bson"] = result(pyqad=json.dumps(identity), **entries)
+    runs = imported(tmp_path, files)[1].sort_values("definition")
+    assert runs[["definition", "pyqad_version", "torch_version"]].to_numpy().tolist() == [
+        ["", "", ""],
+        ["new", "7", "8"],
+    ]
+    with pytest.warns(UserWarning, match="Left out: 1 run"):
+        assert pyqad.select(runs)["phash"].item() == runs["phash"].iloc[1]
+
+
 def test_repeats_are_runs_of_their_own_and_are_imported_once(tmp_path):
     assert imported(tmp_path, {"a.bson": result(), "model_a.bson": b"", "bayes_cache.bson": b""})[0] == Imported(1)
     shutil.move(tmp_path / "in/a.bson", tmp_path / "in/a_#1.bson")  # what upstream does before it saves again

@@ -15,7 +15,7 @@ import pyqad
 from pyqad.records import TIME_COLUMNS
 from pyqad.store import folder as store_module
 
-ENVIRONMENT = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, Path(__file__).parents[:2]))}
+ENVIRONMENT = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, Path(__file__).parents[:3]))}
 
 
 def blobs(rows=60):

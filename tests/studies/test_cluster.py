@@ -124,6 +124,16 @@ def test_a_killed_study_frees_the_cluster(tmp_path, cluster):
     wait_until(lambda: has_ended(busy) and not cluster.holds_a_study())
 
 
+def test_workers_run_the_studys_own_code_and_failures_on_a_limit_are_done_again(tmp_path, cluster, monkeypatch):
+    cluster.have_workers(1)
+    options = {"models": [Slow], "space": {"Slow": {"seconds": [0.01]}}, "seeds": 1, "workers": None}
+    monkeypatch.setattr(Slow, "anomaly_score", lambda self, X: -X[:, 0])  # the workers' file has the other sign
+    assert study(tmp_path, scheduler=cluster.client, time_limit=1e-3, **options)["time_limit"].item() == 1e-3
+    (run,) = study(tmp_path, scheduler=cluster.client, **options).itertuples()
+    assert (run.status, run.retries, run.pyqad_version) == ("ok", 1, pyqad.__version__)
+    assert run.tst_auc < 0.1
+
+
 def test_a_model_that_the_workers_lack_stops_the_study_and_fails_no_run(tmp_path, cluster, monkeypatch):
     cluster.have_workers(1)
     module = types.ModuleType("only_here")

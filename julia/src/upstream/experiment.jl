@@ -26,7 +26,7 @@ function run_new_configuration(library, setup, ask)
         drawn = ask("draw"; point=setup.bayes && attempt == 1 ? bayes_point(library, setup) : nothing)
         parameters = named_tuple(drawn["config"])
         configs = [setup.bayes ? parameters : library.edit_params(data, parameters) for data in datas]
-        seeds = findall(place -> is_new(library, place), ask("plan"; configs=configs))
+        seeds = findall(place -> !place["too_slow"] && is_new(library, place), ask("plan"; configs=configs))
         isempty(seeds) && continue
         @info "Training $(setup.modelname) $parameters on $(setup.dataset), seeds $(join(seeds, ", "))"
         results = [file_result(library, filing) for filing in ask("fit"; seeds=seeds)]
@@ -35,7 +35,7 @@ function run_new_configuration(library, setup, ask)
         setup.bayes && update_bayes_cache(library, setup, named_tuple(drawn["point"]), results)
         return isempty(results) ? 1 : 0
     end
-    @info "Every configuration drawn for $(setup.modelname) on $(setup.dataset) has been run already."
+    @info "Every configuration drawn for $(setup.modelname) on $(setup.dataset) has been run already, or needs more time."
     0
 end
 

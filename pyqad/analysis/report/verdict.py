@@ -29,13 +29,14 @@ def verdict(results: Results) -> Verdict:
 
 def caveats(results: Results) -> Iterator[str]:
     runs, datasets = results.runs, len(results.values)
+    yield from results.notes
     if failed := results.failures["runs"].sum():
         yield f"{failed:,} of {counted(len(runs), 'run')} failed."
     for reason, wording in ((FAILED, "because runs failed"), (MISSING, "because runs are missing")):
         if len(lacking := results.gaps.eq(reason).sum().loc[lambda counts: counts > 0]):
             names = listed(f"{method} ({counted(count, 'set')})" for method, count in lacking.items())
             yield f"No result {wording}: {names}. A method ranks last where it has none, which helps the others."
-    if short := results.short_of_seeds.sum(axis=None):
+    if short := results.short_of_seeds.to_numpy().sum():
         yield f"Some seeds are absent from {counted(short, 'mean')}, marked †."
     if 1 < datasets < FEW_DATASETS and results.values.shape[1] > 1:
         yield f"With only {datasets} data sets the tests have little power: not significant does not mean equal."

@@ -1,0 +1,354 @@
+"""A hash of all the code and values that an object can reach, the same in every process.
+
+It is taken from the objects in memory, never from files, so it describes what would really run. The user's own
+functions and classes are followed through everything that they name. An installed package stands for itself by
+its version, and pyqad by the revisions in its registry.
+"""
+
+import copyreg
+import dis
+import hashlib
+import inspect
+import io
+import logging
+import os
+import sys
+import weakref
+from collections import defaultdict, deque
+from collections.abc import Iterator, Mapping, Set
+from enum import Enum
+from functools import cached_property
+from importlib import import_module
+from importlib.machinery import EXTENSION_SUFFIXES
+from importlib.util import resolve_name
+from itertools import takewhile
+from pathlib import Path, PurePath
+from types import CellType, CodeType, FunctionType, MappingProxyType, MemberDescriptorType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from pyqad.digests import digest
+from pyqad.registry import REVISIONS, registered_name
+from pyqad.spaces import SPACE_ATTRIBUTES
+from pyqad.studies.packages import is_pyqad, is_users, release_of, top_level
+from pyqad.studies.tallies import tallies_in
+
+Name = tuple[str, str]  # of a module, and of something in it
+
+SCALARS = (type(None), bool, int, float, complex, bytes, range, type(...))
+# These belong to the running process, and say nothing about a model.
+OPAQUE = (io.IOBase, logging.Logger, weakref.ref, weakref.WeakKeyDictionary, weakref.WeakValueDictionary)
+# What Python itself notes about a module, a class or a function: its place, its documentation and its caches.
+BOOKKEEPING = {
+    *("__module__", "__file__", "__cached__", "__path__", "__package__", "__spec__", "__loader__", "__builtins__"),
+    *("__name__", "__doc__", "__firstlineno__", "__static_attributes__", "__warningregistry__", "__slotnames__"),
+    *("__dict__", "__weakref__", "_abc_impl", "__dataclass_fields__", "__orig_bases__", "__parameters__"),
+    *("__match_args__", "__annotations__", "__annotate__", "__annotate_func__", "__annotations_cache__"),
+}
+LAYOUT_OPERATIONS = ("NOP", "EXTENDED_ARG")  # they come and go with line breaks
+COMPILED_TYPE = 1 << 8  # CPython's flag of a class that cannot be changed, and so was not written in Python
+UNSEEDED_ENTROPY = 2**96  # NumPy draws 128 bits for a generator that is given no seed
+
+
+class Fingerprint:
+    """What one object reaches.
+
+    Attributes
+    ----------
+    digest : the hash.
+    code : hashes of the code alone among what was reached, so without the state of objects that are no part of it.
+    names : the user's importable functions, classes and variables that were reached.
+    packages : the versions of the installed packages that were reached.
+    """
+
+    def __init__(self, root: Any) -> None:
+        walk = _Walk(root, frozenset())
+        if tallies := walk.tallies():
+            walk = _Walk(root, tallies)
+        self.digest = digest(walk.description, walk.units, walk.packages)
+        self.code = {*map(digest, walk.units), *map(digest, walk.packages.items())}
+        self.names = sorted(name for name in walk.names if _has_file(name[0]))
+        self.packages = walk.packages
+
+
+def is_found_by_name(value: Any) -> bool:
+    """Whether the module and the qualified name of a function or class lead back to it."""
+    return _found(getattr(value, "__module__", None) or "", str(getattr(value, "__qualname__", ""))) is value
+
+
+def _found(module: str, name: str) -> Any:
+    found = sys.modules.get(module)
+    for part in name.split("."):
+        found = None if found is None else getattr(found, part, None)
+    return found
+
+
+class _Walk:
+    """Describes objects as nested lists. Functions and classes are numbered units, so they may refer to each other."""
+
+    def __init__(self, root: Any, tallies: Set[Name], *, deep: bool = True) -> None:
+        self.units: list[Any] = []
+        self.names: set[Name] = set()
+        self.packages: dict[str, str | None] = {}
+        self._tallies = tallies
+        self._numbers: dict[int, tuple[int, Any]] = {}  # the object is kept, so that its id stays its own
+        self._waiting: deque[Any] = deque()
+        self._inside: list[int] = []
+        self._functions: dict[tuple[str, str], set[str]] = defaultdict(set)  # by module and source file
+        self._folder = ""
+        self.description = self.describe(root)
+        while deep and self._waiting:
+            self.units.append(self._unit(self._waiting.popleft()))
+
+    def tallies(self) -> set[Name]:
+        files = self._functions.items()
+        return {(module, name) for (module, file), functions in files for name in tallies_in(file, functions)}
+
+    def describe(self, value: Any) -> Any:
+        if type(value) in SCALARS:
+            return repr(value)
+        if type(value) is str or isinstance(value, PurePath):  # a project may move, with the files beside its code
+            return [str(value).removeprefix(self._folder)]
+        if isinstance(value, type | FunctionType | ModuleType):
+            return self._reference(value)
+        if is_pyqad(_module_of(type(value))) and hasattr(value, "defined_by"):
+            return self.describe(value.defined_by())
+        if id(value) in self._inside:
+            return ["itself", self._inside.index(id(value))]
+        self._inside.append(id(value))
+        try:
+            return [self._reference(type(value)), self._contents(value)]
+        finally:
+            self._inside.pop()
+
+    def _contents(self, value: Any) -> Any:
+        kind, describe = type(value), self.describe
+        if kind in (list, tuple):
+            return list(map(describe, value))
+        if kind in (dict, MappingProxyType):
+            return [(describe(key), describe(item)) for key, item in list(value.items())]
+        if isinstance(value, set | frozenset):  # their order changes with the process
+            return list(map(describe, sorted(value, key=lambda item: repr(_Walk(item, set(), deep=False).description))))
+        if isinstance(value, Enum):
+            return describe((value.name, value.value))
+        if isinstance(value, np.ndarray | np.generic):
+            content = describe(value.tolist()) if value.dtype.hasobject else _hashed(value.tobytes())
+            return str(value.dtype), value.shape, content
+        if isinstance(value, np.random.Generator):  # by its seed, since every draw changes its state
+            seeds: Any = value.bit_generator.seed_seq
+            entropy = getattr(seeds, "entropy", None)
+            unseeded = isinstance(entropy, int) and entropy >= UNSEEDED_ENTROPY
+            return describe((type(value.bit_generator), unseeded or entropy, getattr(seeds, "spawn_key", None)))
+        return None if isinstance(value, OPAQUE) else describe(_parts(value))
+
+    def _reference(self, value: Any) -> Any:
+        """An installed function, class or module by its name; one of the user's by its number among the units."""
+        module = _module_of(value)
+        name = getattr(value, "__qualname__", "")
+        if is_users(module) or _is_made_at_run_time(value):
+            if id(value) not in self._numbers:
+                self._numbers[id(value)] = len(self._numbers), value
+                self._waiting.append(value)
+                if _found(module, name) is not None:  # itself, or what a decorator has made of it
+                    self.names.add((module, name))
+            return name, self._numbers[id(value)][0]
+        if is_pyqad(module):
+            return self._own(value, name)
+        for base in getattr(value, "__mro__", [value]):
+            self._use_package(_module_of(base))
+        if isinstance(value, FunctionType) and "<locals>" in value.__code__.co_qualname:
+            # What a library's decorator returns holds the decorated function and the decorator's arguments.
+            return module, value.__code__.co_qualname, self.describe(value.__closure__)
+        return module, name
+
+    def _own(self, value: Any, name: str) -> Any:
+        """One of pyqad's models has a revision of its own. Any other part of pyqad may serve them all."""
+        if (model := registered_name(value)) is None:
+            return name, REVISIONS
+        defaults = {key: each.default for key, each in inspect.signature(value).parameters.items()}
+        return name, REVISIONS[model], self.describe(defaults)
+
+    def _use_package(self, module: str) -> None:
+        if (release := release_of(module)) != "python":
+            self.packages[top_level(module)] = release
+
+    def _unit(self, value: Any) -> Any:
+        module = _module_of(value)
+        file = getattr(sys.modules.get(module), "__file__", None) or ""
+        self._folder, is_compiled = os.path.dirname(file), file.endswith(tuple(EXTENSION_SUFFIXES))
+        if isinstance(value, ModuleType):
+            if is_compiled:  # such code cannot be followed
+                return _hashed(Path(file).read_bytes())
+            # Which of its submodules a package has depends on what has been imported so far.
+            own = {key: each for key, each in vars(value).items() if f"{module}.{key}" not in sys.modules}
+            self.names.add((module, ""))
+            return self._members(module, own)
+        if isinstance(value, type):
+            compiled = sys.modules[module] if is_compiled else None
+            return self.describe((type(value), value.__bases__, compiled)), self._members(module, vars(value))
+        return self._function(module, value)
+
+    def _members(self, module: str, members: Mapping[str, Any]) -> Any:
+        # A search space chooses among runs and decides none of them, so a larger one keeps those that are done.
+        wanted = members.keys() - BOOKKEEPING - set(SPACE_ATTRIBUTES.values())
+        wanted -= {name for name in wanted if isinstance(members[name], MemberDescriptorType)}  # `__slots__` has them
+        return [(name, self._variable(module, name, members[name])) for name in sorted(wanted)]
+
+    def _variable(self, module: str, name: str, value: Any) -> Any:
+        return "tally" if (module, name) in self._tallies else self.describe(value)
+
+    def _function(self, module: str, function: FunctionType) -> Any:
+        reached = []
+        for code in _with_nested(function.__code__):
+            self._functions[module, code.co_filename].add(code.co_name)
+            steps = [step for step in dis.get_instructions(code) if step.opname not in LAYOUT_OPERATIONS]
+            reached += [self._steps(code, steps), list(self._globals(function, steps)), self._imports(function, steps)]
+            if {"globals", "eval", "exec"} & set(code.co_names):  # it may reach anything in its module
+                reached.append(self.describe(sys.modules.get(module)))
+        held = function.__defaults__, function.__kwdefaults__, function.__closure__
+        return reached, self.describe(held), self._members(module, vars(function))
+
+    def _steps(self, code: CodeType, steps: list[dis.Instruction]) -> Any:
+        """What the code does, free of line numbers, docstrings and offsets."""
+        offsets = [step.offset for step in steps]
+
+        def position(offset: int) -> int:
+            return int(np.searchsorted(offsets, offset))
+
+        def argument(step: dis.Instruction, following: dis.Instruction) -> Any:
+            if step.opcode in dis.hasjrel:
+                return position(step.argval)
+            if following.opname == "STORE_NAME" and following.argval in BOOKKEEPING:
+                return None
+            if step.opcode in dis.hasconst and step.arg is not None:
+                constant = code.co_consts[step.arg]
+                return constant.co_name if isinstance(constant, CodeType) else self.describe(constant)
+            return step.argrepr or step.arg
+
+        handlers = [map(position, entry[:3]) for entry in dis.Bytecode(code).exception_entries]  # type: ignore[attr-defined]
+        return (
+            [(step.opname, argument(step, after)) for step, after in zip(steps, [*steps[1:], steps[0]], strict=True)],
+            list(map(list, handlers)),
+            (code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount, code.co_varnames),
+            code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS),
+        )
+
+    def _globals(self, function: FunctionType, steps: list[dis.Instruction]) -> Iterator[Any]:
+        """The global variables that the code reads. Of `module.name`, only that name counts."""
+        for index, step in enumerate(steps):
+            module, name = _module_of(function), step.argval
+            if step.opname in ("LOAD_GLOBAL", "LOAD_NAME") and name in function.__globals__.keys() - BOOKKEEPING:
+                value = function.__globals__[name]
+                for access in takewhile(lambda each: each.opname in ("LOAD_ATTR", "LOAD_METHOD"), steps[index + 1 :]):
+                    if not (_is_followed(value) and hasattr(value, access.argval)):
+                        break
+                    module, name, value = value.__name__, access.argval, getattr(value, access.argval)
+                    if is_users(module):
+                        self.names.add((module, name))
+                yield self._variable(module, name, value)
+
+    def _imports(self, function: FunctionType, steps: list[dis.Instruction]) -> Any:
+        """What the code imports when it runs. The user's own modules are imported now, to be followed."""
+        wanted: list[tuple[str, tuple[str, ...]]] = []
+        for index, step in enumerate(steps):
+            if step.opname == "IMPORT_NAME":
+                level, names = steps[index - 2].argval, steps[index - 1].argval
+                wanted.append(("." * level + step.argval, names or ()))
+            elif step.argval in ("import_module", "__import__") and step.opcode in dis.hasname:
+                texts = (each.argval for each in steps[index + 1 : index + 3] if isinstance(each.argval, str))
+                wanted += [(text, ()) for text in texts]
+        return [self._imported(name, names, function.__globals__.get("__package__")) for name, names in wanted]
+
+    def _imported(self, name: str, names: tuple[str, ...], package: str | None) -> Any:
+        try:
+            name = resolve_name(name, package)
+            if not (is_users(name) or is_pyqad(name)):
+                self._use_package(name)
+                return None
+            module = __import__(name, fromlist=names)
+            values = {each: getattr(module, each) for each in names}
+        except Exception:  # a user's module can fail in any way, and the run that needs it will say how
+            return "fails"
+        if not names:
+            return self.describe((module, import_module(name)))
+        self.names.update((name, each) for each in names if is_users(name))
+        return [self._variable(name, each, value) for each, value in values.items()]
+
+
+def _parts(value: Any) -> Any:
+    """What an object is made of. For most, that is what pickling would keep."""
+    kind = type(value)
+    if kind is CellType:
+        try:
+            return value.cell_contents
+        except ValueError:  # not assigned yet
+            return None
+    if isinstance(value, MethodType):
+        return value.__func__, value.__self__
+    if isinstance(value, staticmethod | classmethod):
+        return value.__func__
+    if isinstance(value, property):
+        return value.fget, value.fset, value.fdel
+    if isinstance(value, cached_property):
+        return value.func
+    state = getattr(value, "__dict__", {})
+    is_marker = hasattr(value, "__dict__") and not state  # its type says it all
+    if not (is_users(_module_of(kind)) or is_marker):
+        if "__wrapped__" in state:  # a cache, or a compiler such as Numba's
+            return state["__wrapped__"]
+        # A library's own object, such as `os.environ` or NumPy's global generator, holds the state of the process.
+        for name, each in list(getattr(sys.modules.get(_module_of(kind)), "__dict__", {}).items()):
+            if each is value:
+                return name
+    try:
+        if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):  # its pickle holds an address
+            content = value.detach().cpu().to_dense().reshape(-1).contiguous().view(torch.uint8).numpy()
+            return str(value.dtype), tuple(value.shape), content
+        reduced = copyreg.dispatch_table[kind](value) if kind in copyreg.dispatch_table else value.__reduce_ex__(4)
+    except Exception:  # a lock or a connection refuses in its own way
+        return dict(state)
+    if isinstance(reduced, str):  # it is pickled by name, as compiled functions are
+        return reduced, sys.modules.get(_module_of(value))
+    return [list(part) if isinstance(part, Iterator) else part for part in reduced]
+
+
+def _module_of(value: Any) -> str:
+    if isinstance(value, ModuleType):
+        return value.__name__
+    if isinstance(value, FunctionType):  # `functools.wraps` gives a wrapper the `__module__` of what it wraps
+        return value.__globals__.get("__name__") or ""
+    module = getattr(value, "__module__", None)
+    if (
+        isinstance(value, type)
+        and value.__flags__ & COMPILED_TYPE
+        and not (isinstance(module, str) and _has_file(module))
+    ):
+        return "builtins"  # such as the type of Cython's functions, which names no real module
+    return module if isinstance(module, str) else ""
+
+
+def _has_file(module: str) -> bool:
+    """Whether another process could import the module."""
+    return module != "__main__" and getattr(getattr(sys.modules.get(module), "__spec__", None), "has_location", False)
+
+
+def _is_made_at_run_time(value: Any) -> bool:
+    """A class from `exec`, `make_dataclass` or a metaclass claims to come from the standard library."""
+    made_there = isinstance(value, type) and value.__module__ in ("builtins", "types", "abc")
+    return made_there and not value.__flags__ & COMPILED_TYPE and not is_found_by_name(value)
+
+
+def _is_followed(value: Any) -> bool:
+    return isinstance(value, ModuleType) and (is_users(value.__name__) or is_pyqad(value.__name__))
+
+
+def _with_nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _with_nested(constant)
+
+
+def _hashed(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
