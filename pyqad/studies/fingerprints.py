@@ -96,6 +96,7 @@ class _Walk:
         self._waiting: deque[Any] = deque()
         self._inside: list[int] = []
         self._functions: dict[tuple[str, str], set[str]] = defaultdict(set)  # by module and source file
+        self._words: set[str] = set()  # the names that the code met so far uses
         self._folder = ""
         self.description = self.describe(root)
         while deep and self._waiting:
@@ -180,8 +181,13 @@ class _Walk:
         if isinstance(value, ModuleType):
             if is_compiled:  # such code cannot be followed
                 return _hashed(Path(file).read_bytes())
-            # Which of its submodules a package has depends on what has been imported so far.
-            own = {key: each for key, each in vars(value).items() if f"{module}.{key}" not in sys.modules}
+            # Which submodules a package holds depends on what has been imported, so only those in use count.
+            unused = {key for key, each in vars(value).items() if isinstance(each, ModuleType)} - self._words
+            own = {
+                key: each
+                for key, each in vars(value).items()
+                if not (key in unused and f"{module}.{key}" in sys.modules)
+            }
             self.names.add((module, ""))
             return self._members(module, own)
         if isinstance(value, type):
@@ -202,6 +208,7 @@ class _Walk:
         reached = []
         for code in _with_nested(function.__code__):
             self._functions[module, code.co_filename].add(code.co_name)
+            self._words.update(code.co_names)
             steps = [step for step in dis.get_instructions(code) if step.opname not in LAYOUT_OPERATIONS]
             reached += [self._steps(code, steps), list(self._globals(function, steps)), self._imports(function, steps)]
             if {"globals", "eval", "exec"} & set(code.co_names):  # it may reach anything in its module

@@ -17,6 +17,7 @@ def tallies_in(filename: str, functions: Set[str]) -> set[str]:
 
     A variable in which a function stores its own argument may be a setting or a registry, and is no tally.
     """
+    linecache.checkcache(filename)
     try:
         tree = ast.parse("".join(linecache.getlines(filename)))
     except (SyntaxError, ValueError):  # the file is being edited

@@ -1,7 +1,6 @@
 """A run's identity changes with whatever code decides it, and with nothing else."""
 
 import importlib
-import linecache
 import subprocess
 import sys
 import textwrap
@@ -25,7 +24,12 @@ class Fit:
     def anomaly_score(self, X):
         return self.sign() * X[:, 0]
 """
-HELPERS = {"helpers.py": "VALUE = SIGN\ndef value(): return SIGN\nclass Base:\n    def sign(self): return SIGN"}
+HELPERS = {
+    "helpers.py": "VALUE = SIGN\ndef value(): return SIGN\nclass Base:\n    def sign(self): return SIGN",
+    "kit/__init__.py": "from . import part",
+    "kit/part.py": "def value():\n    from .deep import VALUE\n    return VALUE",
+    "kit/deep.py": "VALUE = SIGN",
+}
 
 
 def returning(expression, before=""):
@@ -62,6 +66,8 @@ EDITS = {
     "module as a value": returning("getattr(helpers, 'VALUE')", "import helpers"),
     "name imported in a function": returning("f()", "def f():\n    from helpers import value\n    return value()"),
     "module imported in a function": returning("f()", "def f():\n    import helpers as h\n    return h.VALUE"),
+    "package": returning("kit.part.value()", "import kit"),
+    "package imported in a function": returning("f()", "def f():\n    import kit\n    return kit.part.value()"),
     "importlib": returning("importlib.import_module('helpers').VALUE", "import importlib"),
     "globals()": returning("globals()['S']", "S = SIGN"),
     "closure": returning("f()", "def make(s): return lambda: s\nf = make(SIGN)"),
@@ -130,11 +136,12 @@ def project(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
 
+    (tmp_path / "kit").mkdir()
+
     def forget():
-        for name in ("mine", "helpers"):
+        for name in ("mine", "helpers", "kit", "kit.part", "kit.deep"):
             sys.modules.pop(name, None)
         importlib.invalidate_caches()
-        linecache.clearcache()
 
     def write(source, sign=1, reload=True):
         for name, text in {"mine.py": FIT + source, **HELPERS}.items():
