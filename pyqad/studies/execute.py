@@ -13,6 +13,8 @@ from pyqad.studies.handling import handed_over, history_of, show_anomalies, summ
 from pyqad.studies.limits import MEMORY_FAILURES, memory_allowed, seconds_allowed
 from pyqad.studies.tasks import Run, Task
 
+NATURAL_ENDS = ("patience", "max_iter")  # the reasons for which a complete fit stops
+
 
 def execute(task: Task, device: str) -> list[Record]:
     """One record per run, whatever becomes of it."""
@@ -53,7 +55,8 @@ def make_record(task: Task, run: Run, detector: Detector, outcome: Outcome) -> R
         return raised_record(run, outcome.error, fit_t=outcome.seconds, **{"time_limit": limit} if is_late else {})
     try:
         columns = {"fit_t": outcome.seconds} | summary_of(detector)
-        if is_late or columns["stop_reason"] == "time":  # where it stopped depends on the machine, so it is no result
+        # Where it stopped depends on the machine, so it is no result.
+        if columns["stop_reason"] == "time" or (is_late and columns["stop_reason"] not in NATURAL_ENDS):
             reason = f"past its time limit after {columns['niter']} steps"
             return failed_record(run.identity, reason, time_limit=limit, **columns)
         parts = {name: _scored(detector, *part) for name, part in zip(PARTS, run.split.parts, strict=True)}
