@@ -109,7 +109,7 @@ class Experiment:
                 continue
             self.scored.append(record)
             filings.append(filing.filing_of(self.root, run.identity, record))
-            if hasattr(detector, "get_state"):
+            if getattr(detector, "get_state", None):
                 self._save(detector, run.identity)
         return filings
 

@@ -19,7 +19,7 @@ from pyqad.records import COLUMNS, Record, precedence
 from pyqad.store.asked import with_ages
 from pyqad.store.pieces import PATTERN, read_records, read_table, write_piece
 from pyqad.store.reading import listed, patiently, read_files
-from pyqad.store.tables import Columns, concatenated, decoded
+from pyqad.store.tables import Columns, as_texts, concatenated
 
 T = TypeVar("T")
 DAMAGED_SUFFIX = ".damaged"
@@ -157,7 +157,7 @@ def _joined(folder: Path, tables: Sequence[Columns]) -> pd.DataFrame:
     if not tables:
         return pd.DataFrame(columns=list(COLUMNS))
     columns = concatenated(tables)
-    runs = pd.DataFrame({name: decoded(each) if each.dtype.kind == "S" else each for name, each in columns.items()})
+    runs = pd.DataFrame({name: as_texts(each) if each.dtype.kind == "S" else each for name, each in columns.items()})
     if not runs["run_id"].is_unique:
         runs = runs.iloc[np.lexsort(precedence(runs)[::-1])].drop_duplicates("run_id", keep="last")
     runs = with_ages(folder, runs.sort_values(ORDER, ignore_index=True))

@@ -23,6 +23,12 @@ def decoded(column: NDArray) -> list[Any]:
     return list(map(bytes.decode, column.tolist())) if column.dtype.kind == "S" else column.tolist()
 
 
+def as_texts(column: NDArray) -> NDArray:
+    """`decoded`, for a long column of text. Most repeat their values, and each stretch is decoded once."""
+    starts = np.flatnonzero(np.concatenate([[True], column[1:] != column[:-1]])[: len(column)])
+    return np.repeat(np.array(decoded(column[starts]), object), np.diff(starts, append=len(column)))
+
+
 def write_columns(file: h5py.File, name: str, columns: Mapping[str, NDArray]) -> None:
     table = np.empty(len(next(iter(columns.values()))), [(name, column.dtype) for name, column in columns.items()])
     for field, column in columns.items():
