@@ -69,7 +69,8 @@ class Sum:
 
 
 def protocol_numbers():
-    dataset = pyqad.Dataset("rows", np.concatenate([rows(90, 1), rows(90, 1)[:9]]), 1.02 * rows(30, 2))
+    table = np.column_stack([np.concatenate([rows(30, 2), rows(90, 1), rows(90, 1)[:9]]), np.full(129, 700.0)])
+    dataset = pyqad.Dataset("rows", table[30:], 1.02 * table[:30])  # with repeated rows and a constant column
     with tempfile.TemporaryDirectory() as folder:
         runs = pyqad.study(folder, datasets=dataset, models=Sum, seeds=1, contamination=0.05, workers=1, progress=False)
         (arrays,) = pyqad.read_arrays(folder, runs["run_id"]).values()

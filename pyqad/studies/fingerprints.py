@@ -45,6 +45,9 @@ BOOKKEEPING = {
     *("__name__", "__doc__", "__firstlineno__", "__static_attributes__", "__warningregistry__", "__slotnames__"),
     *("__dict__", "__weakref__", "_abc_impl", "__dataclass_fields__", "__orig_bases__", "__parameters__"),
     *("__match_args__", "__annotations__", "__annotate__", "__annotate_func__", "__annotations_cache__"),
+    # attrs and pydantic derive these from a class's fields, and put the process's hashes and addresses into them.
+    *("__hash__", "__pydantic_core_schema__", "__pydantic_validator__", "__pydantic_serializer__"),
+    "__pydantic_parent_namespace__",
 }
 LAYOUT_OPERATIONS = ("NOP", "EXTENDED_ARG")  # they come and go with line breaks
 COMPILED_TYPE = 1 << 8  # CPython's flag of a class that cannot be changed, and so was not written in Python
@@ -63,9 +66,11 @@ class Fingerprint:
     """
 
     def __init__(self, root: Any) -> None:
-        walk = _Walk(root, frozenset())
-        if tallies := walk.tallies():
-            walk = _Walk(root, tallies)
+        # A search space chooses among runs and decides none, unless the model reads it. So a larger one keeps them.
+        spaces = set(SPACE_ATTRIBUTES.values())
+        walk = _Walk(root, ignored=spaces)
+        if (tallies := walk.tallies()) or spaces & walk.words:
+            walk = _Walk(root, tallies, spaces - walk.words)
         self.digest = digest(walk.description, walk.units, walk.packages)
         self.code = {*map(digest, walk.units), *map(digest, walk.packages.items())}
         self.names = sorted(name for name in walk.names if _has_file(name[0]))
@@ -87,16 +92,18 @@ def _found(module: str, name: str) -> Any:
 class _Walk:
     """Describes objects as nested lists. Functions and classes are numbered units, so they may refer to each other."""
 
-    def __init__(self, root: Any, tallies: Set[Name], *, deep: bool = True) -> None:
+    def __init__(
+        self, root: Any, tallies: Set[Name] = frozenset(), ignored: Set[str] = frozenset(), deep: bool = True
+    ) -> None:
         self.units: list[Any] = []
         self.names: set[Name] = set()
         self.packages: dict[str, str | None] = {}
-        self._tallies = tallies
+        self.words: set[str] = set()  # the names that the code uses
+        self._tallies, self._ignored = tallies, ignored
         self._numbers: dict[int, tuple[int, Any]] = {}  # the object is kept, so that its id stays its own
         self._waiting: deque[Any] = deque()
         self._inside: list[int] = []
         self._functions: dict[tuple[str, str], set[str]] = defaultdict(set)  # by module and source file
-        self._words: set[str] = set()  # the names that the code met so far uses
         self._folder = ""
         self.description = self.describe(root)
         while deep and self._waiting:
@@ -130,7 +137,7 @@ class _Walk:
         if kind in (dict, MappingProxyType):
             return [(describe(key), describe(item)) for key, item in list(value.items())]
         if isinstance(value, set | frozenset):  # their order changes with the process
-            return list(map(describe, sorted(value, key=lambda item: repr(_Walk(item, set(), deep=False).description))))
+            return list(map(describe, sorted(value, key=lambda item: repr(_Walk(item, deep=False).description))))
         if isinstance(value, Enum):
             return describe((value.name, value.value))
         if isinstance(value, np.ndarray | np.generic):
@@ -182,7 +189,7 @@ class _Walk:
             if is_compiled:  # such code cannot be followed
                 return _hashed(Path(file).read_bytes())
             # Which submodules a package holds depends on what has been imported, so only those in use count.
-            unused = {key for key, each in vars(value).items() if isinstance(each, ModuleType)} - self._words
+            unused = {key for key, each in vars(value).items() if isinstance(each, ModuleType)} - self.words
             own = {
                 key: each
                 for key, each in vars(value).items()
@@ -196,8 +203,7 @@ class _Walk:
         return self._function(module, value)
 
     def _members(self, module: str, members: Mapping[str, Any]) -> Any:
-        # A search space chooses among runs and decides none of them, so a larger one keeps those that are done.
-        wanted = members.keys() - BOOKKEEPING - set(SPACE_ATTRIBUTES.values())
+        wanted = members.keys() - BOOKKEEPING - self._ignored
         wanted -= {name for name in wanted if isinstance(members[name], MemberDescriptorType)}  # `__slots__` has them
         return [(name, self._variable(module, name, members[name])) for name in sorted(wanted)]
 
@@ -208,7 +214,7 @@ class _Walk:
         reached = []
         for code in _with_nested(function.__code__):
             self._functions[module, code.co_filename].add(code.co_name)
-            self._words.update(code.co_names)
+            self.words.update(code.co_names)
             steps = [step for step in dis.get_instructions(code) if step.opname not in LAYOUT_OPERATIONS]
             reached += [self._steps(code, steps), list(self._globals(function, steps)), self._imports(function, steps)]
             if {"globals", "eval", "exec"} & set(code.co_names):  # it may reach anything in its module

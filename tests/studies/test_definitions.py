@@ -5,6 +5,7 @@ import subprocess
 import sys
 import textwrap
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from sklearn.preprocessing import MinMaxScaler
 from study_tools import ENVIRONMENT, study
 
 import pyqad
+from pyqad.bridge.natives import NativeFactory
 from pyqad.registry import find_factory
 from pyqad.studies.definitions import Definition
 
@@ -51,6 +53,9 @@ EDITS = {
     "class method": having("@classmethod\ndef s(cls): return SIGN", "self.s()"),
     "property": having("@property\ndef s(self): return SIGN", "self.s"),
     "cached property": having("@cached_property\ndef s(self): return SIGN", "self.s", "from functools import *"),
+    "search space that it reads": having(
+        "search_space = {}\npublished_space = {'s': [SIGN]}", "self.published_space['s'][0]"
+    ),
     "nested class": having("class Inner:\n    s = SIGN", "self.Inner.s"),
     "default argument": having("def s(self, a=1, *, b=SIGN): return a * b", "self.s()"),
     "data class": "from dataclasses import *\n@dataclass\n"
@@ -238,6 +243,24 @@ def test_functions_and_objects_in_a_space_are_told_apart_and_left_unchanged(tmp_
     assert runs["parameters"].str.contains("MinMaxScaler(feature_range=(0, 2))", regex=False).sum() == 1
     assert not hasattr(values[2], "scale_")
     pd.testing.assert_frame_equal(study(tmp_path, **options), runs)
+
+
+def test_a_bayesian_search_over_functions_resumes(tmp_path):
+    pytest.importorskip("optuna")
+    space = {"transform": [lambda X: X, lambda X: -X], "sign": range(1, 7)}
+    options = {"models": [Configured], "space": {"Configured": space}, "sampling": "bayes", "samples": 12, "seeds": 1}
+    runs = study(tmp_path, **options)
+    assert (runs["tst_auc"] > 0.5).value_counts().tolist() == [6, 6]
+    pd.testing.assert_frame_equal(study(tmp_path, **options), runs)
+
+
+def test_a_native_model_follows_upstreams_source(tmp_path):
+    (source := tmp_path / "src" / "models" / "knn.jl").parent.mkdir(parents=True)
+    library, digests = SimpleNamespace(checkout=tmp_path, contents={"natives": ["knn"]}), []
+    for text in ("k = 1", "k = 2", "k = 1"):
+        source.write_text(text)
+        digests.append(Definition(NativeFactory("native-knn", library), {}).digest)
+    assert digests[0] == digests[2] != digests[1]
 
 
 def test_an_edited_function_in_a_space_replaces_the_old_one(project, tmp_path):
