@@ -8,10 +8,11 @@ from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 import torch
 from models import PLAIN, banana, make
-from scipy import stats
+from scipy import sparse, stats
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import roc_auc_score
 from sklearn.utils.estimator_checks import check_estimator
@@ -368,3 +369,15 @@ def test_fit_many_goes_through_the_fit_of_a_subclass():
     np.testing.assert_array_equal(
         together.p_values(banana(9, 1) + 100), Shifted().fit(banana(30)).p_values(banana(9, 1) + 100)
     )
+
+
+@pytest.mark.parametrize("detector", [make("maf", max_iter=3), pyqad.KNN()], ids=["maf", "knn"])
+def test_sparse_and_polars_tables_give_the_scores_of_an_array(detector):
+    X, new = banana(50), banana(9, 1)
+    expected = detector.fit(X).score_samples(new)
+    for kind in (sparse.coo_array, lambda X: pl.DataFrame(X, schema=["a", "b"])):
+        np.testing.assert_allclose(detector.fit(kind(X)).score_samples(kind(new)), expected, rtol=1e-6)
+    with pytest.raises(ValueError, match="same order"):
+        detector.score_samples(pl.DataFrame(new, schema=["b", "a"]))
+    with pytest.raises(ValueError, match="the limit is"):
+        detector.fit(sparse.eye_array(100_000))

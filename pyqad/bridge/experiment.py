@@ -15,6 +15,7 @@ from pyqad.bridge.library import split_from
 from pyqad.bridge.locations import find_checkout
 from pyqad.detectors import files
 from pyqad.digests import digest
+from pyqad.files import write_atomically
 from pyqad.intervals import LIKELIHOOD, as_interval, interval_text
 from pyqad.records import Identity, Record
 from pyqad.registry import find_factory
@@ -109,7 +110,7 @@ class Experiment:
                 continue
             self.scored.append(record)
             filings.append(filing.filing_of(self.root, run.identity, record))
-            if getattr(detector, "get_state", None):
+            if files.can_be_saved(detector):
                 self._save(detector, run.identity)
         return filings
 
@@ -132,4 +133,4 @@ class Experiment:
     def _save(self, detector: Any, identity: Identity) -> None:
         path = filing.model_file(self.root, identity)
         path.parent.mkdir(parents=True, exist_ok=True)
-        files.save(detector, path)
+        write_atomically(path, files.to_bytes(detector, calibrate=False))

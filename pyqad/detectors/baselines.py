@@ -57,7 +57,7 @@ class Baseline(OutlierDetector, ABC):
         with self._fitting():
             key, X = (id(X), id(X_val)), checked_training_rows(self, X, minimum=2)
             if X_val is not None:
-                X_val = checked_validation_rows(self, X_val) if len(X_val) else X[:0]
+                X_val = checked_validation_rows(self, X_val) if np.shape(X_val)[0] else X[:0]
             if key not in tables:
                 scaler = Scaler.fit(X)
                 tables[key] = ScaledRows(Partition.whole(X, X_val), scaler, _scaled(scaler, X))

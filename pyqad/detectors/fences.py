@@ -78,13 +78,15 @@ def _fence(values: NDArray, counts: NDArray) -> tuple[float, float]:
     last = np.flatnonzero(above <= _allowance(rows, GROSS_SHARE))  # the candidates for the last ordinary value
     edges, remaining = values[last], len(values) - last
     tails = np.minimum(np.maximum(TAIL_VALUES, TAIL_SHARE * remaining).astype(int), remaining // 2)
-    margins = np.minimum(MARGIN * (edges - values[last + tails]), LARGEST)
+    median, far_end = values[above.searchsorted([rows // 2, rows - 1 - rows // 200], side="right") - 1]
+    # On the short side of a heavy tail the values crowd against a wall. Any other side may well reach further.
+    crowded = median - far_end > SKEWED * (edges - median)
+    margins = np.maximum(MARGIN * (edges - values[last + tails]), np.where(crowded, 0, edges - median)).clip(
+        max=LARGEST
+    )
     constant = margins <= 1e-14 * np.abs(edges)
     limits = edges + np.where(constant, CONSTANT_TOLERANCE * np.abs(edges), margins)
-    # Amounts and durations crowd towards zero and never pass it.
-    median, far_end = values[above.searchsorted([rows // 2, rows - 1 - rows // 200], side="right") - 1]
-    crowded = (edges <= 0) & (median - far_end > SKEWED * (edges - median)) & ~constant
-    limits = np.where(crowded, np.minimum(limits, 0), limits)
+    limits = np.where(crowded & ~constant & (edges <= 0), np.minimum(limits, 0), limits)  # amounts never pass zero
     previous = np.r_[np.inf, edges[:-1]]
     few = above[last] <= _allowance(rows, STRAY_SHARE)
     apart = previous > np.where(few, limits, np.where(constant, np.inf, limits + GROSS * margins))

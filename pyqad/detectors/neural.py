@@ -31,7 +31,6 @@ COUNT = Range(Integral, 1, None, closed="left")
 STEPS = Range(Integral, 0, None, closed="left")
 POSITIVE = Range(Real, 0, None, closed="neither")
 NON_NEGATIVE = Range(Real, 0, None, closed="left")
-VISITS = 2  # a model that has drawn each row this often scores its own anomalies measurably higher
 AFTER_TRAINING = {"alpha", "reference", "reference_power"}
 REFERENCES: Space = {"reference": [0.0, 0.4, -1.0, 2.0, -3.0], "reference_power": [-1.0, 1.0]}
 # On tables, noise guards against overfitting better than stopping on the validation likelihood does.
@@ -208,12 +207,17 @@ class NeuralDetector(ValidatingDetector, ABC):
 
     def _adopt(self, member: Member, scorer: Scorer, table: Table) -> None:
         self.scorer_ = scorer
-        self._prepare_calibration(table.rows, memorised=member.steps * self.batchsize >= VISITS * len(table.train))
         self.history_ = member.history()
         self.n_iter_ = member.steps
         self.n_params_ = member.model.count_parameters()
         self.stop_reason_ = member.stop_reason
+        self._prepare_calibration(table.rows, memorised=self._memorises(len(table.train)))
         self._mark_fitted()
+
+    def _memorises(self, rows: int) -> bool:
+        """A model measurably favours its training rows once its visits to each, times its weights for each, pass 1."""
+        visits = self.n_iter_ * self.batchsize / rows
+        return visits >= 1 and visits * self.n_params_ / rows >= 1
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import OutlierMixin, clone
+from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval as Range
 
 from pyqad.detectors.calibration import Calibration, Calibrator
@@ -90,6 +91,11 @@ class OutlierDetector(OutlierMixin, StatefulDetector, ABC):
         self._require_fit()
         self.calibrator_.complete(self)
         return self
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
 
     def _checked(self, X: Any) -> NDArray:
         self._require_fit()

@@ -14,6 +14,7 @@ from pyqad.detectors.neural import COUNT, NeuralDetector
 from pyqad.intervals import LIKELIHOOD, as_interval
 from pyqad.models.reconstruction import AutoencoderArchitecture, SubspaceArchitecture
 from pyqad.protocol import Space
+from pyqad.scaling import SAMPLE_ROWS
 from pyqad.training.members import Recipe, Shape
 
 
@@ -81,6 +82,9 @@ class PCA(NeuralDetector):
         """Rows that lie in the subspace all get the same score, or their rounding errors would decide the alarms."""
         rounding = X.shape[1] * (30 * float(np.finfo(np.float32).eps)) ** 2
         return np.minimum(super()._score_rows(X), -rounding)
+
+    def _memorises(self, rows: int) -> bool:
+        return rows < SAMPLE_ROWS  # it starts from the exact solution for that many rows, with no steps
 
     def _starts_at_optimum(self) -> bool:
         return as_interval(self.interval) == LIKELIHOOD

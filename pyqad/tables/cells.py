@@ -14,6 +14,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from scipy.sparse import issparse
 
+from pyqad.detectors.inputs import dense
+
 MAX_COLUMNS = 5000
 # What a cell of text came from: text that somebody wrote, a stored number, or a formula with no stored value.
 WRITTEN, STORED, UNCOMPUTED = range(3)
@@ -65,7 +67,7 @@ class Cells:
             return cls.of_arrow(table, pd.RangeIndex(len(table)))
         if issparse(X):
             check_width(X.shape[-1], "the table")
-            X = X.toarray()
+            X = dense(X)
         frame = X if isinstance(X, pd.DataFrame) else pd.DataFrame(X)
         check_width(frame.shape[1], "the table")
         columns, origins = [], None

@@ -3,7 +3,7 @@
 import copy
 import warnings
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -238,6 +238,9 @@ class TableDetector(ValidatingDetector):
             outcome.check()
             assert pipeline is not None
             other.pipeline_ = pipeline
+            # A rare category must cost the same in all of these fits, or their scores could not be compared.
+            factor = (other._score_unit() or 1) / (self._score_unit() or 1)
+            other.pipeline_ = replace(pipeline, tail=self.pipeline_.tail * [[factor], [1]])
         return others
 
     def _get_own_state(self) -> State:

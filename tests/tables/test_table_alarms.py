@@ -114,3 +114,10 @@ def test_discoveries_equal_scipys(ranks, rate):
     p_values, rate = (np.array(ranks) / 40) ** 2, rate / 10 + 1e-9
     flagged = p_values <= discovery_level(p_values[p_values <= rate], len(p_values), rate)
     np.testing.assert_array_equal(flagged, false_discovery_control(p_values) <= rate)
+
+
+def test_a_large_table_of_rare_categories_makes_no_discoveries_among_its_own_rows():
+    table = messy(2500, 0).assign(a=lambda rows: rows["a"].mask(rows.index == 0, 140.0))  # it is in four fits of five
+    report = pyqad.TableDetector("knn").fit(table).report(table, fdr=0.1, explain="none")
+    assert report["alarm"].sum() <= 1
+    assert 0.025 < (report["p_value"] <= 0.05).mean() < 0.06

@@ -59,7 +59,7 @@ def _page(folder: Path) -> str:
     )
     return environment.from_string((files(__package__) / "page.html").read_text(encoding="utf-8")).render(
         name=folder.resolve().name,
-        size=[counted(datasets, "data set"), counted(methods, "method"), counted(len(runs), "run")],
+        size=[counted(datasets, "data set"), counted(methods, "method"), counted(len(by_auc.runs), "run")],
         verdicts=[verdict(results) for results in both],
         caveats=[*damage, *caveats(by_auc)],
         sections=[section for section in content if section.blocks or section.folds],
