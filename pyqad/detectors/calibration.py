@@ -1,4 +1,4 @@
-"""The one calibration behind every p-value and alarm. See "Alarms" in docs/models.md.
+"""The one calibration behind every p-value and alarm. See docs/alarms.md.
 
 Scores are higher for more normal rows throughout.
 """

@@ -28,7 +28,7 @@ SHARE = Range(Real, 0, 1, closed="neither")
 class OutlierDetector(OutlierMixin, StatefulDetector, ABC):
     """A scikit-learn outlier detector whose p-values and alarms come from rows that its model has not seen.
 
-    The calibration is made when it is first needed, and can take five more fits. See "Alarms" in docs/models.md.
+    The calibration is made when it is first needed, and can take five more fits. See docs/alarms.md.
 
     Parameters
     ----------

@@ -89,7 +89,14 @@ class Scoring:
                 raise
             warnings.warn(f"only scores are given: {error}", stacklevel=2)
             return None, 0.0
-        return calibration, rate or self.detector._checked_alpha()
+        level, rows = rate or self.detector._checked_alpha(), len(calibration.scores) + calibration.gross
+        if level * (rows + 1) < 1:
+            warnings.warn(
+                f"the model was calibrated on {rows:,} rows, so at the level {level:g} only rows far beyond all of "
+                "those can raise an alarm. Fit on more rows to find milder anomalies at this level",
+                stacklevel=2,
+            )
+        return calibration, level
 
     def _matrices(self, chunks: Chunks) -> Iterator[tuple[Cells, NDArray]]:
         for cells, X in self.schema.matrices(chunks, self.decimal, self.allow_empty, self.keep):

@@ -121,3 +121,9 @@ def test_a_large_table_of_rare_categories_makes_no_discoveries_among_its_own_row
     report = pyqad.TableDetector("knn").fit(table).report(table, fdr=0.1, explain="none")
     assert report["alarm"].sum() <= 1
     assert 0.025 < (report["p_value"] <= 0.05).mean() < 0.06
+
+
+def test_a_level_below_the_calibrations_reach_is_announced_and_still_finds_far_rows():
+    detector = pyqad.TableDetector("knn").fit(banana(50))
+    with pytest.warns(UserWarning, match="calibrated on 50 rows, so at the level 0.0001 only rows far beyond"):
+        assert detector.report([[100, 0], [1e7, 0]], fpr=1e-4)["alarm"].tolist() == [False, True]

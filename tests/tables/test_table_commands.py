@@ -144,7 +144,6 @@ def test_set_and_fix_read_a_value_alike(text, value):
         ("fit absent.csv -o m.h5", "absent.csv does not exist"),
         ("fit new.csv -o absent/m.h5", "folder absent does not exist"),
         ("score new.csv MODEL", "no pyqad-model file"),
-        ("score MODEL new.csv --fpr 0.0001", "too few rows for the level"),
         ("score MODEL new.csv --fdr 5", "between 0 and 1"),
         ("score MODEL new.csv --keep colour", "no column 'colour'"),
     ],
@@ -164,8 +163,10 @@ def test_plain_detectors_and_arrays_are_scored_too(run):
     assert "3 columns, but the model has 2" in run("score", "nameless.h5", "named.csv", fails=True)
     assert "row 9, column 'size' is missing" in run("score", "named.h5", "new.csv", fails=True)
     pyqad.KNN().fit(numbers).save("knn.h5")
-    assert list(table(run("score", "knn.h5", "named.csv"))) == ["anomaly_score"]
-    assert "has no p-values" in run("score", "knn.h5", "named.csv", "--fpr", 0.1, fails=True)
+    np.testing.assert_array_equal(table(run("score", "knn.h5", "named.csv"))["alarm"].sum(), 4)
+    pyqad.KNN().fit(numbers[:3]).save("tiny.h5")
+    assert list(table(run("score", "tiny.h5", "named.csv"))) == ["anomaly_score"]
+    assert "no p-values or alarms" in run("score", "tiny.h5", "named.csv", "--fpr", 0.1, fails=True)
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
