@@ -18,10 +18,11 @@ from peers import Peer, Zuko
 
 import pyqad
 from pyqad.data.splits import split_dataset
-from pyqad.detectors.reference import student_log_density, whitening
+from pyqad.detectors.neural import student_log_density
 from pyqad.evaluation.metrics import compute_metrics
+from pyqad.evaluation.records import PARTS, Identity, Record, Scored, scored_record
 from pyqad.intervals import as_interval, kept_ranks
-from pyqad.records import PARTS, Identity, Record, Scored, scored_record
+from pyqad.scaling import whitening
 from pyqad.store.folder import Store
 
 COMMAND = [sys.executable, "-m", "pyqad"]

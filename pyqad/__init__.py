@@ -3,48 +3,38 @@
 from importlib import import_module
 from typing import Any
 
+from pyqad.catalogue import ENTRIES
+
 __version__ = "0.2.0"
 
-# Imported on first use, so that `pyqad --help` and reading results never wait for torch.
+# The module of each public name. It is imported on first use, so that `pyqad --help` and reading results never wait
+# for torch. `scripts/sync` writes the same names into __init__.pyi, for editors and type checkers.
 _HOMES = {
-    "AutoDetector": "detectors.auto",
-    "MAF": "detectors.maf",
-    "RealNVP": "detectors.realnvp",
-    "SPTN": "detectors.sptn",
-    "FFJORD": "detectors.ffjord",
-    "PlanarFlow": "detectors.planar",
-    "RadialFlow": "detectors.planar",
-    "SPN": "detectors.sptn",
-    "DeepSVDD": "detectors.svdd",
-    "Autoencoder": "detectors.reconstruction",
-    "PCA": "detectors.reconstruction",
-    "KNN": "detectors.neighbours",
-    "LOF": "detectors.neighbours",
-    "OCSVM": "detectors.baselines",
-    "IForest": "detectors.baselines",
-    "TableDetector": "tables.detector",
-    "Detector": "protocol",
-    "fit_many": "protocol",
-    "FitError": "errors",
-    "Dataset": "data.datasets",
-    "load_dataset": "data.datasets",
-    "uniform_anomalies": "data.datasets",
-    "study": "studies.run",
-    "read_results": "store.folder",
-    "read_arrays": "store.folder",
-    "select": "evaluation.selection",
-    "load": "detectors.files",
-    "rank_table": "evaluation.ranks",
+    **{entry.name: entry.module for entry in ENTRIES},
+    "TableDetector": "pyqad.tables.detector",
+    "Detector": "pyqad.protocol",
+    "fit_many": "pyqad.protocol",
+    "FitError": "pyqad.errors",
+    "load": "pyqad.loading",
+    "Dataset": "pyqad.data.datasets",
+    "load_dataset": "pyqad.data.datasets",
+    "uniform_anomalies": "pyqad.data.datasets",
+    "study": "pyqad.studies.run",
+    "read_results": "pyqad.store.folder",
+    "read_arrays": "pyqad.store.folder",
+    "select": "pyqad.analysis.selection",
+    "rank_table": "pyqad.analysis.ranks",
 }
+_SUBMODULES = ("analysis", "nodes")
 __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("analysis", "nodes"):
+    if name in _SUBMODULES:
         return import_module(f"pyqad.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'pyqad' has no attribute {name!r}")
-    return getattr(import_module(f"pyqad.{_HOMES[name]}"), name)
+    return getattr(import_module(_HOMES[name]), name)
 
 
 def __dir__() -> list[str]:

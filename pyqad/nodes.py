@@ -13,14 +13,14 @@ from collections import Counter
 from numbers import Integral
 from typing import Any
 
+from pyqad.catalogue import MODELS
 from pyqad.digests import exact_json
 from pyqad.models.affine import LeakyReLUArchitecture
 from pyqad.models.circuit import Blueprint, CircuitArchitecture
 from pyqad.models.sptn import Layout
-from pyqad.registry import find_factory
 
 SHARING = ("dense", "all", "none")
-FLOWS = ("maf", "realnvp", "ffjord", "planarflow", "radialflow")
+FLOWS = tuple(name for name, entry in MODELS.items() if entry.is_flow)
 MAX_DEPTH = 100
 
 
@@ -131,9 +131,8 @@ class Transform(Node):
         hyperparameters = dict(self.settings)
         if (name := hyperparameters.pop("flow")) == "leaky_relu":
             return Blueprint("flow", self.scope, children, LeakyReLUArchitecture(**hyperparameters))
-        detector: Any = find_factory(name)(**hyperparameters | ({"trace": "exact"} if name == "ffjord" else {}))
-        detector._validate_params()
-        return Blueprint("flow", self.scope, children, detector._architecture(len(self.scope)))
+        flow = MODELS[name].load()(**hyperparameters)
+        return Blueprint("flow", self.scope, children, flow._node_architecture(len(self.scope)))
 
 
 def Affine(child: Node, activation: str = "identity") -> Node:

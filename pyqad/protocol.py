@@ -1,4 +1,4 @@
-"""The protocol that every detector meets, ours or a user's, and fitting many detectors at once."""
+"""The protocol that every detector meets, ours or a user's, and how a host fits and reads such detectors."""
 
 import warnings
 from collections import defaultdict
@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyqad.errors import FitError, describe, lack_of_memory_as_fit_error
+from pyqad.scaling import thin
 
 
 @runtime_checkable
@@ -115,3 +116,36 @@ def checked_scores(detector: Detector, X: NDArray) -> NDArray:
     if scores.shape not in ((len(X),), (len(X), 1)):
         raise ValueError(f"anomaly_score must give one score per row: got shape {scores.shape} for {len(X)} rows")
     return scores.ravel()
+
+
+def handed_over(detector: Detector, X: NDArray) -> NDArray:
+    """The host keeps using its rows, so a detector that may write into its input gets a copy."""
+    return X if type(detector).__module__.startswith("pyqad.") else X.copy()
+
+
+def show_anomalies(detector: Detector, outcome: Outcome, anomalies: NDArray) -> Outcome:
+    """After a fit, give the validation anomalies to a detector that asks for labels."""
+    wanted = thin(anomalies, getattr(detector, "max_labels", 0))
+    if outcome.error is not None or not len(wanted):
+        return outcome
+    seconds, error = attempt(detector.learn_anomalies, wanted.copy())  # type: ignore[attr-defined]
+    return Outcome(outcome.seconds + seconds, error)
+
+
+def summary_of(detector: Detector) -> dict[str, Any]:
+    steps = getattr(detector, "n_iter_", None)
+    return {
+        "npars": int(getattr(detector, "n_params_", None) or 0),
+        "niter": 0 if steps is None else int(np.max(steps)),
+        "stop_reason": str(getattr(detector, "stop_reason_", "")),
+    }
+
+
+def history_of(detector: Detector) -> dict[str, NDArray]:
+    """`history_` as named numeric vectors. A plain sequence is the training loss."""
+    history = getattr(detector, "history_", None)
+    if history is None:
+        return {}
+    named = history if isinstance(history, Mapping) else {"training_loss": history}
+    vectors = {str(name).replace("/", "."): np.ravel(values) for name, values in named.items()}
+    return {name: values for name, values in vectors.items() if values.dtype.kind in "iuf"}

@@ -104,3 +104,13 @@ def _within(X: NDArray, low: NDArray, high: NDArray, spans: float) -> NDArray:
 def _tamed(X: NDArray, inner: NDArray) -> NDArray:
     low, high = inner
     return np.where(_within(X, low, high, spans=2), X, X.clip(low, high))
+
+
+def whitening(scaled: NDArray, power: float = 1.0, ridge: float = 0.01) -> NDArray:
+    """W such that `rows @ W` is white under the second moments of `scaled`, plus `ridge`, raised to `power`.
+
+    Power 1 stresses the narrow directions of the data, 0 none, and −1 the wide ones. Lengths keep their mean square.
+    """
+    variances, axes = np.linalg.eigh(np.matmul(scaled.T, scaled, dtype=np.float64) / len(scaled))
+    variances = np.maximum(variances, 0) / (variances.mean() or 1) + ridge
+    return axes / np.sqrt(variances**power * np.mean(variances ** (1 - power)))

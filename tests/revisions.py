@@ -1,4 +1,4 @@
-"""Reference numbers for each revision in pyqad/registry.py.
+"""Reference numbers for each revision in pyqad/catalogue.py.
 
 `python tests/revisions.py` records the numbers of the revisions that have been raised, and leaves the others alone.
 """
@@ -13,9 +13,10 @@ from models import STACKED
 from sklearn.neighbors import LocalOutlierFactor
 
 import pyqad
+from pyqad.catalogue import REVISIONS
 from pyqad.data.splits import Part, Split
 from pyqad.evaluation.metrics import METRIC_COLUMNS
-from pyqad.registry import REVISIONS, as_factory, find_factory, takes
+from pyqad.registry import as_factory, find_factory, takes
 from pyqad.spaces import draw_configurations, space_of
 from pyqad.studies.execute import fit_on_splits
 
@@ -104,4 +105,4 @@ def record(file=FILE, revisions=REVISIONS):
 
 if __name__ == "__main__":
     if refused := record():
-        sys.exit(f"The numbers of {', '.join(refused)} have changed. Raise their REVISIONS in pyqad/registry.py first.")
+        sys.exit(f"The numbers of {', '.join(refused)} have changed. Raise their revisions in pyqad/catalogue.py.")

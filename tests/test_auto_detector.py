@@ -9,7 +9,7 @@ from sklearn.utils.estimator_checks import check_estimator
 from test_detectors import AWKWARD_TABLES, auc
 
 import pyqad
-from pyqad.detectors.neighbour_density import NeighbourDensity
+from pyqad.detectors.evidence import NeighbourDensity
 
 
 def quick(**settings):

@@ -12,8 +12,9 @@ from rates import LEVELS, assert_at_most
 from sklearn.utils.estimator_checks import check_estimator
 
 import pyqad
+from pyqad import loading
 from pyqad.bridge import endpoint
-from pyqad.detectors import files
+from pyqad.detectors import model_files
 from pyqad.detectors.calibration import Calibration
 from pyqad.detectors.fences import Fences
 from pyqad.detectors.partition import HoldOut
@@ -273,7 +274,7 @@ def test_too_few_rows_give_scores_but_no_alarms(tmp_path):
 @pytest.mark.parametrize("model", ["MAF", "AutoDetector"])
 def test_a_host_pays_for_no_calibration_until_it_saves(model, monkeypatch, tmp_path):
     trained = []
-    monkeypatch.setattr("pyqad.detectors.fitting.train", lambda *a: trained.extend(a[0]) or train(*a))
+    monkeypatch.setattr("pyqad.detectors.neural.train", lambda *a: trained.extend(a[0]) or train(*a))
     X, X_val, parameters = normal(100), normal(30, 1), {"max_iter": 5, "random_state": 0}
     direct = getattr(pyqad, model)(**parameters).fit(X, X_val=X_val)
     one_fit = len(trained)
@@ -293,7 +294,7 @@ def test_a_host_pays_for_no_calibration_until_it_saves(model, monkeypatch, tmp_p
 def test_a_copied_or_pickled_detector_saves_the_same_model(name, duplicate):
     X = normal(40)
     detector, rows = DETECTORS[name]().fit(X), np.vstack([X, 3 * normal(20, 1)])
-    loaded = files.from_bytes(files.to_bytes(duplicate(detector)))
+    loaded = loading.from_bytes(model_files.to_bytes(duplicate(detector)))
     for method in ("score_samples", "p_values", "decision_function", "explain"):
         np.testing.assert_array_equal(getattr(loaded, method)(rows), getattr(detector, method)(rows))
 

@@ -5,8 +5,8 @@ from models import banana, composed_network
 from scipy import special, stats
 
 import pyqad
-from pyqad import nodes
-from pyqad.detectors import files
+from pyqad import loading, nodes
+from pyqad.detectors import model_files
 from pyqad.nodes import Affine, Layers, Leaf, Product, Sum, Transform
 
 X = np.random.default_rng(0).normal(size=(300, 3)) @ [[1, 2, 0], [0, 1, 0], [1, 0, 3]] + [5, 0, -5]
@@ -77,7 +77,7 @@ def test_a_shared_node_has_one_set_of_weights():
 
 def test_a_composed_network_is_saved_whole():
     detector = pyqad.SPN(network=composed_network(), max_iter=3).fit(banana(50))
-    loaded = files.from_bytes(files.to_bytes(detector))
+    loaded = loading.from_bytes(model_files.to_bytes(detector))
     np.testing.assert_array_equal(loaded.score_samples(banana(9)), detector.score_samples(banana(9)))
 
 

@@ -18,8 +18,9 @@ from sklearn.metrics import roc_auc_score
 from sklearn.utils.estimator_checks import check_estimator
 
 import pyqad
+from pyqad import loading
 from pyqad.data.bundled import flower, flower_anomalies
-from pyqad.detectors import files
+from pyqad.detectors import model_files
 from pyqad.spaces import draw_configurations
 from pyqad.training.loop import Trainer
 
@@ -243,7 +244,7 @@ def test_a_stack_that_runs_out_of_memory_is_halved(monkeypatch):
             raise torch.OutOfMemoryError
         train(members, shape)
 
-    monkeypatch.setattr("pyqad.detectors.fitting.train", cramped)
+    monkeypatch.setattr("pyqad.detectors.neural.train", cramped)
     detectors = pyqad.fit_many([make("maf", max_iter=2) for _ in range(5)], [banana(30)] * 5)
     assert [detector.n_iter_ for detector in detectors] == [2] * 5
 
@@ -326,7 +327,7 @@ def float64_by_default():
 @pytest.mark.parametrize("name", ["maf-published", "ffjord", "spn", "svdd-soft", "pca"])
 def test_the_callers_torch_modes_change_nothing(name, mode):
     def results():
-        detector = files.from_bytes(files.to_bytes(make(name, max_iter=4).fit(banana(40))))
+        detector = loading.from_bytes(model_files.to_bytes(make(name, max_iter=4).fit(banana(40))))
         extra = [detector.sample(3)] if hasattr(detector, "sample") else []
         marginals = [detector.score_marginals([[100, np.nan]])] if name == "spn" else []
         return (

@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import pyqad
-from pyqad.detectors.fitting import Job
+from pyqad.detectors.neural import Job
 from pyqad.training import loop
 from pyqad.training.batches import Rows
 from pyqad.training.stack import Stack

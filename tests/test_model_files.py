@@ -10,9 +10,11 @@ from hypothesis import strategies as st
 from sklearn.exceptions import NotFittedError
 
 import pyqad
-from pyqad.detectors import files
+from pyqad import loading
+from pyqad.catalogue import MODELS
+from pyqad.detectors import model_files
 from pyqad.files import DamagedFileError
-from pyqad.registry import MODELS, find_factory, takes
+from pyqad.registry import find_factory, takes
 
 ROWS = pd.DataFrame(np.random.default_rng(0).gamma(2, size=(80, 3)), columns=["a", "höhe", "c/d"])
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -48,20 +50,20 @@ def test_a_loaded_model_gives_identical_scores(name, tmp_path):
 
 
 def test_threshold_history_and_batch_norm_survive(maf):
-    loaded = files.from_bytes(files.to_bytes(maf))
+    loaded = loading.from_bytes(model_files.to_bytes(maf))
     np.testing.assert_array_equal(loaded.decision_function(ROWS), maf.decision_function(ROWS))
     np.testing.assert_equal(loaded.history_, maf.history_)
     assert (loaded.n_iter_, loaded.n_params_, loaded.stop_reason_) == (20, maf.n_params_, "max_iter")
 
 
 def test_loading_an_sptn_chooses_no_starting_weights(monkeypatch):
-    data = files.to_bytes(pyqad.SPTN(max_iter=1).fit(ROWS))
+    data = model_files.to_bytes(pyqad.SPTN(max_iter=1).fit(ROWS))
     monkeypatch.delattr("sklearn.cluster.kmeans_plusplus")
-    assert files.from_bytes(data).n_iter_ == 1
+    assert loading.from_bytes(data).n_iter_ == 1
 
 
 def test_a_file_cannot_name_code_to_run(tmp_path):
-    files.save(Mean().fit(ROWS.to_numpy()), tmp_path / "own.h5")
+    model_files.save(Mean().fit(ROWS.to_numpy()), tmp_path / "own.h5")
     with pytest.raises(ValueError, match="factory="):
         pyqad.load(tmp_path / "own.h5")
     np.testing.assert_array_equal(pyqad.load(tmp_path / "own.h5", factory=Mean).mean, ROWS.to_numpy().mean(0))
@@ -71,7 +73,7 @@ def test_plain_h5py_reads_a_model_and_a_newer_format_is_refused(maf, tmp_path):
     maf.save(tmp_path / "model.h5")
     with h5py.File(tmp_path / "model.h5", "r+") as file:
         assert json.loads(file["header"][()].tobytes())["parameters"]["hdim"] == 4
-        file.attrs["version"] = files.VERSION + 1
+        file.attrs["version"] = model_files.VERSION + 1
     with pytest.raises(NotImplementedError, match="upgrade pyqad"):
         pyqad.load(tmp_path / "model.h5")
 
@@ -82,7 +84,7 @@ def test_a_failed_save_keeps_the_old_file(maf, tmp_path, monkeypatch):
     with pytest.raises(NotFittedError):
         pyqad.MAF().save(path)
     with pytest.raises(ValueError, match="act_loc was set after the fit"):
-        files.from_bytes(files.to_bytes(maf)).set_params(act_loc="tanh").save(path)
+        loading.from_bytes(model_files.to_bytes(maf)).set_params(act_loc="tanh").save(path)
 
     def full_disk(_):
         raise OSError(28, "No space left on device")
@@ -96,11 +98,11 @@ def test_a_failed_save_keeps_the_old_file(maf, tmp_path, monkeypatch):
 @settings(max_examples=60, deadline=None, derandomize=True)
 @given(position=st.floats(0, 1, exclude_max=True), flip=st.integers(0, 255))
 def test_damage_gives_an_error_or_the_same_model(maf, position, flip):
-    data = bytearray(files.to_bytes(maf))
+    data = bytearray(model_files.to_bytes(maf))
     index = int(position * len(data))
     data[index] ^= flip
     try:
-        loaded = files.from_bytes(bytes(data if flip else data[:index]))
+        loaded = loading.from_bytes(bytes(data if flip else data[:index]))
     except DamagedFileError:
         return
     np.testing.assert_array_equal(loaded.decision_function(ROWS), maf.decision_function(ROWS))
@@ -108,7 +110,7 @@ def test_damage_gives_an_error_or_the_same_model(maf, position, flip):
 
 @pytest.fixture(scope="module")
 def table_model():
-    return files.to_bytes(pyqad.TableDetector("knn").fit(ROWS.assign(kind=["x", "y"] * 40)))
+    return model_files.to_bytes(pyqad.TableDetector("knn").fit(ROWS.assign(kind=["x", "y"] * 40)))
 
 
 def rewritten(path, data, change):
@@ -162,7 +164,7 @@ def test_a_model_is_read_from_its_own_file_alone(table_model, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["table", "maf", "sptn"])
-@pytest.mark.parametrize("version", range(1, files.VERSION + 1))
+@pytest.mark.parametrize("version", range(1, model_files.VERSION + 1))
 def test_stored_models_of_every_format_still_give_their_results(version, name):
     folder = FIXTURES / f"model-v{version}"
     model, expected = pyqad.load(folder / f"{name}.h5"), pd.read_csv(folder / f"{name}.csv")

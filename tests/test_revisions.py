@@ -6,7 +6,7 @@ import pytest
 from revisions import FILE, are_as_recorded, record
 
 import pyqad
-from pyqad.registry import MODELS, REVISIONS
+from pyqad.catalogue import MODELS, REVISIONS
 
 RECORD = "run `python tests/revisions.py` to record the new numbers"
 
@@ -20,7 +20,7 @@ def test_numbers_change_only_with_the_revision(name):
     stored = json.loads(FILE.read_text()).get(name, {})
     assert stored.get("revision") == REVISIONS[name], f"{name} has a new revision: {RECORD}."
     assert are_as_recorded(name, stored["numbers"]), (
-        f"The numbers of {name} have changed. If that is intended, raise REVISIONS[{name!r}] in pyqad/registry.py, "
+        f"The numbers of {name} have changed. If that is intended, raise its revision in pyqad/catalogue.py, "
         f"so that studies do its runs again, and {RECORD}. Tell users in the changelog."
     )
 

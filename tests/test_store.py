@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import pyqad
 from pyqad.evaluation.metrics import compute_metrics
-from pyqad.records import COLUMNS, PARTS, Identity, Scored, failed_record, scored_record
+from pyqad.evaluation.records import COLUMNS, PARTS, Identity, Scored, failed_record, scored_record
 from pyqad.store.folder import Store
 from pyqad.store.pieces import VERSION
 from pyqad.store.status import read_status

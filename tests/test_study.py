@@ -8,9 +8,10 @@ from own_models import Distance, Troubled
 from sklearn.metrics import roc_auc_score
 
 import pyqad
+from pyqad.catalogue import MODELS
 from pyqad.cli import main
-from pyqad.records import TIME_COLUMNS
-from pyqad.registry import MODELS, find_factory, takes
+from pyqad.evaluation.records import TIME_COLUMNS
+from pyqad.registry import find_factory, takes
 from pyqad.spaces import draw_configurations, space_of
 
 QUICK = {"datasets": "sklearn-iris", "seeds": 2, "workers": 1, "progress": False, "device": "cpu"}

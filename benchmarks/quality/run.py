@@ -14,9 +14,9 @@ from experiments import EXPERIMENTS, LABELS, UNUSED_SETS
 from page import SUMMARY, write_page
 
 import pyqad
+from pyqad.analysis.selection import KEYS, with_labels
 from pyqad.data.datasets import load_datasets
 from pyqad.evaluation.metrics import compute_metrics
-from pyqad.evaluation.selection import KEYS, with_labels
 
 
 def summarise(runs, folder):

@@ -19,11 +19,6 @@ function Model{name}(; parameters...) where {name}
     Model{name}(keywords, nothing, UInt8[])
 end
 
-const DETECTORS = (
-    :MAF, :RealNVP, :SPTN, :FFJORD, :PlanarFlow, :RadialFlow, :SPN, :DeepSVDD, :Autoencoder, :PCA, :AutoDetector,
-    :KNN, :LOF, :OCSVM, :IForest,
-)
-
 for name in DETECTORS
     @eval const $name = Model{$(QuoteNode(name))}
 end

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 import pandas as pd
 
+from pyqad.analysis.ranks import rank_methods
 from pyqad.analysis.results import Results
-from pyqad.evaluation.ranks import rank_methods
-from pyqad.evaluation.selection import CONFIGURATION, KEYS, aggregate, best_rows
+from pyqad.analysis.selection import CONFIGURATION, KEYS, aggregate, best_rows
 from pyqad.intervals import quantile_rank
 
 SHARES = (0.01, *(step / 20 for step in range(1, 21)))

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from pyqad.analysis.results import Arrays, Results
+from pyqad.analysis.selection import KEYS
 from pyqad.evaluation.metrics import compute_metrics
-from pyqad.evaluation.selection import KEYS
 
 NEEDED = {"tr_scores", "tr_labels", "tst_scores", "tst_labels"}
 

@@ -5,9 +5,9 @@ from importlib.resources import files
 import pandas as pd
 
 from pyqad.analysis.results import Results
-from pyqad.evaluation.selection import KEYS
+from pyqad.analysis.selection import KEYS
 from pyqad.intervals import LIKELIHOOD, interval_text
-from pyqad.studies.defaults import NATIVE_PREFIX
+from pyqad.names import NATIVE_PREFIX
 
 METRICS = ("tst_auc", "tst_tpr_5")
 

@@ -7,9 +7,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from pyqad.evaluation.metrics import METRIC_COLUMNS
-from pyqad.evaluation.ranks import checked_criterion, rank_methods
-from pyqad.evaluation.selection import (
+from pyqad.analysis.ranks import checked_criterion, rank_methods
+from pyqad.analysis.selection import (
     CONFIGURATION,
     KEYS,
     best_rows,
@@ -18,6 +17,7 @@ from pyqad.evaluation.selection import (
     newest_labelled,
     select_labelled,
 )
+from pyqad.evaluation.metrics import METRIC_COLUMNS
 from pyqad.store.folder import read_arrays, read_results
 
 Arrays = dict[str, NDArray]

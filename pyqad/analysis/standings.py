@@ -2,9 +2,9 @@
 
 import pandas as pd
 
+from pyqad.analysis.ranks import rank_chosen
 from pyqad.analysis.results import Results
 from pyqad.analysis.tables import cell_text, format_table
-from pyqad.evaluation.ranks import rank_chosen
 
 SHORT_MARK = "†"
 SHORT_NOTE = f"{SHORT_MARK} A mean over fewer seeds than the data set was run with: the others failed or are missing."

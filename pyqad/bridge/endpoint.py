@@ -12,13 +12,12 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from pyqad import __version__
+from pyqad import __version__, loading
 from pyqad.bridge.options import experiment_parser
 from pyqad.bridge.wire import Message, plain
-from pyqad.detectors import files
-from pyqad.protocol import Detector, checked_scores, fit_each
+from pyqad.detectors import model_files
+from pyqad.protocol import Detector, checked_scores, fit_each, handed_over, history_of, show_anomalies, summary_of
 from pyqad.registry import find_factory, takes
-from pyqad.studies.handling import handed_over, history_of, show_anomalies, summary_of
 
 # Upstream's scripts give these to every model, so a detector that has no use for them is not given them.
 UPSTREAM_KEYWORDS = ("idim", "max_train_time", "patience", "check_interval")
@@ -68,20 +67,20 @@ def score(token: str, X: NDArray) -> NDArray | None:
 
 def restore(model: str, parameters: Mapping[str, Any], state: NDArray) -> str:
     device = parameters.get("device", "auto")
-    return _keep(files.from_bytes(state.tobytes(), device=device, factory=_bound(model, parameters)))
+    return _keep(loading.from_bytes(state.tobytes(), device=device, factory=_bound(model, parameters)))
 
 
 def save(token: str, path: str) -> bool | None:
     """None for a model that was fitted by another Python, or has been freed."""
     if token not in OBJECTS:
         return None
-    files.save(OBJECTS[token], path)
+    model_files.save(OBJECTS[token], path)
     return True
 
 
 def load(path: str, model: str | None, parameters: Mapping[str, Any]) -> Message:
     factory = None if model is None else _bound(model, parameters)
-    detector = files.load(path, device=parameters.get("device", "auto"), factory=factory)
+    detector = loading.load(path, device=parameters.get("device", "auto"), factory=factory)
     saved = detector.get_params(deep=False) if model is None else parameters
     return {"model": model or type(detector).__name__, "parameters": saved, "token": _keep(detector)}
 
@@ -112,7 +111,7 @@ def _bound(model: str, parameters: Mapping[str, Any]) -> partial[Detector]:
 
 
 def _described(detector: Detector) -> Message:
-    state = files.to_bytes(detector, calibrate=False) if files.can_be_saved(detector) else b""
+    state = model_files.to_bytes(detector, calibrate=False) if model_files.can_be_saved(detector) else b""
     return summary_of(detector) | {"history": history_of(detector), "state": state}
 
 

@@ -13,11 +13,12 @@ from pyqad.bridge.grid import Grid
 from pyqad.bridge.host import UpstreamSet
 from pyqad.bridge.library import split_from
 from pyqad.bridge.locations import find_checkout
-from pyqad.detectors import files
+from pyqad.detectors import model_files
 from pyqad.digests import digest
+from pyqad.evaluation.records import Identity, Record
 from pyqad.files import write_atomically
 from pyqad.intervals import LIKELIHOOD, as_interval, interval_text
-from pyqad.records import Identity, Record
+from pyqad.names import GENERATIVEAD
 from pyqad.registry import find_factory
 from pyqad.spaces import space_of
 from pyqad.store.asked import ask_for
@@ -56,7 +57,7 @@ class Experiment:
             model=model,
             dataset=UpstreamSet(options.dataset),
             contamination=options.contamination,
-            host=defaults.GENERATIVEAD,
+            host=GENERATIVEAD,
             scaling=options.scaling,
         )
         self._store = Store(options.out or self.datadir / filing.STORE_IN_DATADIR)
@@ -110,7 +111,7 @@ class Experiment:
                 continue
             self.scored.append(record)
             filings.append(filing.filing_of(self.root, run.identity, record))
-            if files.can_be_saved(detector):
+            if model_files.can_be_saved(detector):
                 self._save(detector, run.identity)
         return filings
 
@@ -133,4 +134,4 @@ class Experiment:
     def _save(self, detector: Any, identity: Identity) -> None:
         path = filing.model_file(self.root, identity)
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, files.to_bytes(detector, calibrate=False))
+        write_atomically(path, model_files.to_bytes(detector, calibrate=False))

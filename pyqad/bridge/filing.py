@@ -11,11 +11,11 @@ from urllib.parse import quote
 
 from pyqad.digests import exact_json
 from pyqad.evaluation.metrics import METRIC_COLUMNS
+from pyqad.evaluation.records import PARTS, TIME_COLUMNS, VERSION_COLUMNS, Identity, Record
 from pyqad.evaluation.versions import newest_runs
-from pyqad.records import PARTS, TIME_COLUMNS, VERSION_COLUMNS, Identity, Record
+from pyqad.names import NATIVE_PREFIX
 from pyqad.store.folder import read_results
 from pyqad.store.pieces import PATTERN
-from pyqad.studies.defaults import NATIVE_PREFIX
 
 IDENTITY_ENTRY = "pyqad"
 STORE_IN_DATADIR = "pyqad"

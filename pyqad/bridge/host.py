@@ -12,11 +12,11 @@ from pyqad.bridge.library import GenerativeAD
 from pyqad.bridge.natives import NativeFactory
 from pyqad.data.datasets import Dataset, load_datasets
 from pyqad.data.splits import Split
+from pyqad.evaluation.records import Record
 from pyqad.evaluation.versions import named_set_digest
+from pyqad.names import GENERATIVEAD, NATIVE_PREFIX
 from pyqad.protocol import Factory
-from pyqad.records import Record
 from pyqad.registry import find_factory
-from pyqad.studies.defaults import GENERATIVEAD, NATIVE_PREFIX
 from pyqad.studies.execute import execute
 from pyqad.studies.tasks import Source, Task
 from pyqad.studies.workers import run_tasks

@@ -18,10 +18,10 @@ from pyqad.bridge.julia_bson import Document, Struct
 from pyqad.bridge.locations import Location
 from pyqad.digests import digest
 from pyqad.errors import describe
-from pyqad.records import PARTS, Identity, Record, Scored, failed_record, scored_record
+from pyqad.evaluation.records import PARTS, Identity, Record, Scored, failed_record, scored_record
+from pyqad.names import GENERATIVEAD, NATIVE_PREFIX
 from pyqad.store.folder import Store
 from pyqad.store.reading import patiently
-from pyqad.studies.defaults import GENERATIVEAD, NATIVE_PREFIX
 
 BYTES_PER_PIECE = 16 << 20
 DAMAGE = (BSONError, ValueError, TypeError, LookupError, AttributeError, ArithmeticError)

@@ -20,8 +20,8 @@ from pyqad.bridge.transports import choose_route
 from pyqad.bridge.wire import plain
 from pyqad.data.datasets import Dataset
 from pyqad.data.splits import Part, Split
-from pyqad.records import TIME_COLUMNS
-from pyqad.studies.defaults import SCALINGS
+from pyqad.evaluation.records import TIME_COLUMNS
+from pyqad.names import SCALINGS
 
 __all__ = ["GenerativeAD", "JuliaError", "connect"]
 

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from pyqad.bridge.library import GenerativeAD
 from pyqad.bridge.locations import julia_package
 from pyqad.detectors.baselines import OCSVM, IForest
+from pyqad.names import NATIVE_PREFIX
 from pyqad.protocol import Space, Stacking
-from pyqad.studies.defaults import NATIVE_PREFIX
 
 
 class Native(NamedTuple):

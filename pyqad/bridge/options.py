@@ -3,7 +3,7 @@
 from argparse import ArgumentParser
 
 from pyqad.assignments import assignment
-from pyqad.studies.defaults import SCALINGS
+from pyqad.names import SCALINGS
 
 
 def add_checkout_argument(parser: ArgumentParser) -> None:

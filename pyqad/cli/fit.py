@@ -45,7 +45,7 @@ def run(
     seed: int,
     **rest: Any,
 ) -> int:
-    from pyqad.detectors.files import to_bytes
+    from pyqad.detectors.model_files import to_bytes
     from pyqad.outputs import HDF5, Output
     from pyqad.tables.detector import TableDetector
 
@@ -65,8 +65,9 @@ def run(
 def _detector(model: str, settings: list[tuple[str, Any]]) -> Any:
     from inspect import signature
 
+    from pyqad.catalogue import MODELS
     from pyqad.intervals import as_interval
-    from pyqad.registry import MODELS, find_factory
+    from pyqad.registry import find_factory
 
     factory = find_factory(model)
     if factory.__name__.lower() not in MODELS or not hasattr(factory, "save"):

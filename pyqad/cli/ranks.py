@@ -4,7 +4,7 @@ import sys
 from argparse import ArgumentParser
 from typing import TYPE_CHECKING, Any
 
-from pyqad.studies.defaults import RETRY_HINT
+from pyqad.names import RETRY_HINT
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -27,7 +27,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(model: Path, table: Path, out: Path | None, overwrite: bool, device: str, **options: Any) -> int:
-    from pyqad.detectors.files import load
+    from pyqad.loading import load
     from pyqad.tables.scoring import Scoring
     from pyqad.tables.writing import scores_output, write_file, write_text
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from pyqad.bridge.options import add_library_arguments, add_scaling_argument
 from pyqad.cli.ranks import print_ranks
+from pyqad.names import BUILTIN, HOSTS
 from pyqad.studies import defaults
 from pyqad.studies.limits import SAMPLINGS
 
@@ -44,7 +45,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--scheduler", metavar="ADDRESS", help="run on the Dask cluster with this scheduler")
     add("--device", default="auto", metavar="D", help="auto, cpu, cuda or cuda:N")
     add("--no-progress", dest="progress", action="store_false", help="show no progress bar")
-    add("--host", choices=defaults.HOSTS, default=defaults.BUILTIN, help="who makes the splits (default: %(default)s)")
+    add("--host", choices=HOSTS, default=BUILTIN, help="who makes the splits (default: %(default)s)")
     add_library_arguments(parser)
     add_scaling_argument(parser)
 

@@ -82,7 +82,7 @@ def load_dataset(
     A file's anomalies are marked in its column `label`, or else are artificial. See docs/tables.md.
     """
     if is_table_file(name):
-        from pyqad.tables.study_sets import read_study_set  # slow to import
+        from pyqad.studies.table_sets import read_study_set  # slow to import
 
         path = Path(str(name).strip())
         normal, anomalous = read_study_set(path if data is None or path.exists() else Path(data) / path, label)

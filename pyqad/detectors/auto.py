@@ -9,19 +9,24 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from pyqad.detectors.evidence import Evidence, labelled_weights, spread_of, unlabelled_weights
-from pyqad.detectors.fitting import twin_key
-from pyqad.detectors.inputs import checked_rows, checked_training_rows, checked_validation_rows
-from pyqad.detectors.maf import MAF
-from pyqad.detectors.neighbour_density import MAX_ROWS, NeighbourDensity
-from pyqad.detectors.neural import COUNT, STEPS
-from pyqad.detectors.outlier import ValidatingDetector
+from pyqad.detectors.base import ValidatingDetector, checked_rows, checked_training_rows, checked_validation_rows
+from pyqad.detectors.evidence import (
+    MAX_ROWS,
+    Evidence,
+    NeighbourDensity,
+    labelled_weights,
+    spread_of,
+    unlabelled_weights,
+)
+from pyqad.detectors.flows import MAF
+from pyqad.detectors.model_files import State, nest, unnest
+from pyqad.detectors.neural import twin_key
 from pyqad.detectors.partition import HoldOut, Partition
 from pyqad.detectors.repeats import Repeats, without_copies
-from pyqad.detectors.state import State, nest, unnest
 from pyqad.errors import FitError
 from pyqad.protocol import Outcome, Space, Stacking, attempt, fit_each
 from pyqad.scaling import thin
+from pyqad.sklearn_private import COUNT, COUNT_OR_ZERO
 
 NOISE_LEVELS = (0.1, 0.3)
 TYPICAL_ROWS = 500
@@ -60,7 +65,7 @@ class AutoDetector(ValidatingDetector):
     )
     _parameter_constraints: ClassVar[dict[str, Any]] = ValidatingDetector._parameter_constraints | {
         "max_iter": [COUNT],
-        "max_labels": [STEPS],
+        "max_labels": [COUNT_OR_ZERO],
         "device": [str, torch.device],
     }
 

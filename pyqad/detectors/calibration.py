@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyqad.detectors.fences import GROSS, Fences
+from pyqad.detectors.model_files import State, nest, unnest
 from pyqad.detectors.partition import MIN_CALIBRATION_ROWS, Partition
 from pyqad.detectors.repeats import Repeats, row_keys
-from pyqad.detectors.state import State, nest, unnest
 from pyqad.scaling import thin
 
 FOLDS = 5

@@ -1,1 +1,1 @@
-"""Metrics, selections and ranks, from records alone."""
+"""The record of a run, its metrics, and which runs may be compared with each other."""

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from pyqad.digests import digest
-from pyqad.studies.defaults import GENERATIVEAD
+from pyqad.names import GENERATIVEAD
 
 
 def named_set_digest(name: str) -> str:

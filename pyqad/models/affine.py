@@ -1,9 +1,10 @@
-"""What MAF and RealNVP share: a chain of shift-and-scale steps, each optionally followed by batch norm."""
+"""MAF and RealNVP: chains of steps that shift and scale, each optionally followed by batch norm."""
 
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import torch
@@ -11,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pyqad.models.base import Architecture, Flow, Footprint
-from pyqad.models.layers import count_weights
+from pyqad.models.layers import Linear, Perceptron, StaircaseLinear, count_weights, initial_weights
 
 # Scales are in bits, as exp2 is the fastest exponential. The bound keeps constant columns finite.
 MAX_SCALE_BITS = 8.0
@@ -173,3 +174,113 @@ class LeakyReLUArchitecture(Architecture):
 
     def footprint(self, features: int) -> Footprint:
         return Footprint(0, 3 * features, features)
+
+
+STAIR_HEIGHT = 64
+MAX_STAIRS = 4
+
+
+class Autoregressive(Step):
+    def __init__(self, networks: list[nn.Module]) -> None:
+        super().__init__()
+        self.affine = ShiftAndScale(networks)
+
+    def forward(self, x: Tensor, log_determinant: Tensor) -> tuple[Tensor, Tensor]:
+        return self.affine(x, x, log_determinant)
+
+    def invert(self, z: Tensor) -> Tensor:
+        x = torch.zeros_like(z)
+        for _ in range(z.shape[1]):  # each pass settles one more feature
+            # An overflow in a feature that is not settled yet must not pass through the zero weights.
+            x = self.affine.invert(z, x).nan_to_num()
+        return x
+
+
+@dataclass(frozen=True)
+class MAFArchitecture(AffineArchitecture):
+    ordering: str = field(compare=False)
+
+    def build(self, x: Tensor, rng: np.random.Generator) -> Chain:
+        features = len(x)
+        steps = []
+        for index in range(self.nflows):
+            if self.ordering == "random":
+                order = torch.from_numpy(rng.permutation(features))
+            else:
+                order = torch.arange(features).flip(0) if index % 2 else torch.arange(features)
+            steps.append(Autoregressive(self._networks(partial(self._made, order, rng))))
+        return Chain(self._normalised(steps, features))
+
+    def footprint(self, features: int) -> Footprint:
+        return self._footprint(features, features)
+
+    def _made(self, order: Tensor, rng: np.random.Generator, heads: int, activation: str) -> Perceptron:
+        """A network whose output for a feature reads only the features before it in `order`."""
+        features = len(order)
+        # A hidden unit of degree k reads the features 0…k. Sorted degrees make the inner masks staircases.
+        degrees = torch.arange(self.hdim) * (features - 1) // self.hdim
+        first, *inner, last = initial_weights(self._sizes(features, heads * features), rng, last_zero=self.init_I)
+        inner_mask = degrees[:, None] >= degrees
+        stairs = min(self.hdim // STAIR_HEIGHT, MAX_STAIRS)
+        layers = [
+            Linear(first, degrees[:, None] >= order),
+            *(StaircaseLinear(w, inner_mask, stairs) if stairs > 2 else Linear(w, inner_mask) for w in inner),
+            Linear(last, order.repeat(heads)[:, None] > degrees),
+        ]
+        return Perceptron(layers, activation)
+
+
+class EvenThenOdd(Step):
+    """Gathers the even features before the odd ones, so that couplings need slices and no masks."""
+
+    def forward(self, x: Tensor, log_determinant: Tensor) -> tuple[Tensor, Tensor]:
+        return torch.cat([x[:, ::2], x[:, 1::2]], 1), log_determinant
+
+    def invert(self, z: Tensor) -> Tensor:
+        x = torch.empty_like(z)
+        x[:, ::2], x[:, 1::2] = z.tensor_split([(z.shape[1] + 1) // 2], 1)
+        return x
+
+
+class Coupling(Step):
+    """Changes the leading features given the others, and moves them to the end for the next step."""
+
+    def __init__(self, affine: ShiftAndScale, changed: int, given: int) -> None:
+        super().__init__()
+        self.affine = affine
+        self.halves = [changed, given]
+
+    def forward(self, x: Tensor, log_determinant: Tensor) -> tuple[Tensor, Tensor]:
+        changed, given = x.split_with_sizes(self.halves, 1)
+        changed, log_determinant = self.affine(changed, given, log_determinant)
+        return torch.cat([given, changed], 1), log_determinant
+
+    def invert(self, z: Tensor) -> Tensor:
+        given, changed = z.split_with_sizes(self.halves[::-1], 1)
+        return torch.cat([self.affine.invert(changed, given), given], 1)
+
+
+@dataclass(frozen=True)
+class RealNVPArchitecture(AffineArchitecture):
+    tanhscaling: bool
+
+    def build(self, x: Tensor, rng: np.random.Generator) -> Chain:
+        features = len(x)
+        changed, given = (features + 1) // 2, features // 2
+        steps = []
+        for _ in range(self.nflows):
+            networks = self._networks(partial(self._perceptron, given, changed, rng))
+            affine = ShiftAndScale(networks, changed if self.tanhscaling else None)
+            steps.append(Coupling(affine, changed, given))
+            if given:  # a single feature has no other half to swap with
+                changed, given = given, changed
+        return Chain([EvenThenOdd(), *self._normalised(steps, features)])
+
+    def footprint(self, features: int) -> Footprint:
+        return self._footprint(features // 2, (features + 1) // 2)
+
+    def _perceptron(
+        self, given: int, changed: int, rng: np.random.Generator, heads: int, activation: str
+    ) -> Perceptron:
+        weights = initial_weights(self._sizes(given, heads * changed), rng, last_zero=self.init_I)
+        return Perceptron([Linear(weight) for weight in weights], activation)

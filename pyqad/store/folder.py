@@ -14,8 +14,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from pyqad.errors import describe
+from pyqad.evaluation.records import COLUMNS, Record, precedence
 from pyqad.files import ASIDE_SUFFIX, DamagedFileError, OtherFormatError
-from pyqad.records import COLUMNS, Record, precedence
 from pyqad.store.asked import with_ages
 from pyqad.store.pieces import PATTERN, read_records, read_table, write_piece
 from pyqad.store.reading import listed, patiently, read_files

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyqad.digests import digest
+from pyqad.evaluation.records import LIMIT_COLUMNS, VERSION_COLUMNS, Record
 from pyqad.files import checked_hdf5, hdf5_image, write_atomically, write_vector
-from pyqad.records import LIMIT_COLUMNS, VERSION_COLUMNS, Record
 from pyqad.store.tables import Columns, decoded, encoded, read_columns, write_columns
 
 FORMAT = "pyqad-results"

@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 from threadpoolctl import threadpool_limits
 
 from pyqad.errors import describe
-from pyqad.records import TIME_COLUMNS, Record, failed_record
+from pyqad.evaluation.records import TIME_COLUMNS, Record, failed_record
 from pyqad.registry import find_factory
 from pyqad.studies.deferred import Splitter
 from pyqad.studies.definitions import Proof, parts_of

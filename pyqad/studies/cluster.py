@@ -22,7 +22,7 @@ from distributed import (
 from pyqad import __version__
 from pyqad.data.datasets import Dataset
 from pyqad.errors import describe
-from pyqad.records import Record
+from pyqad.evaluation.records import Record
 from pyqad.studies.child import OTHER_CODE
 from pyqad.studies.process import ATTEMPTS, Dismissed, Parcel, Result, Worker
 from pyqad.studies.tasks import Task

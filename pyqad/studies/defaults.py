@@ -5,15 +5,6 @@ INTERVALS = "0:1,0.05:0.1"
 SAMPLES = 2
 SEEDS = 5
 
-BUILTIN, GENERATIVEAD = HOSTS = ("builtin", "generativead")
-SCALINGS = ("train", "upstream")
-NATIVE_PREFIX = "native-"  # of the names of GenerativeAD.jl's own models
-
-RETRY_HINT = (
-    "Runs that failed on a limit are done again once it is higher, "
-    "and all failed runs with --retry-failed (retry_failed=True)."
-)
-
 MAX_SAMPLES = 10_000
 MAX_SEEDS = 1000
 MAX_WORKERS = 1024

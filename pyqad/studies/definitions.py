@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 import cloudpickle
 import numpy as np
 
+from pyqad.catalogue import REVISIONS
 from pyqad.digests import digest
 from pyqad.protocol import Factory, Space
-from pyqad.registry import REVISIONS
 from pyqad.studies.fingerprints import Fingerprint, Name, is_found_by_name
 from pyqad.studies.packages import release_of
 

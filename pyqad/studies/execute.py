@@ -7,9 +7,17 @@ from numpy.typing import NDArray
 
 from pyqad.data.splits import Split
 from pyqad.errors import describe
-from pyqad.protocol import Detector, Outcome, checked_scores, fit_each
-from pyqad.records import PARTS, Record, Scored, failed_record, scored_record
-from pyqad.studies.handling import handed_over, history_of, show_anomalies, summary_of
+from pyqad.evaluation.records import PARTS, Record, Scored, failed_record, scored_record
+from pyqad.protocol import (
+    Detector,
+    Outcome,
+    checked_scores,
+    fit_each,
+    handed_over,
+    history_of,
+    show_anomalies,
+    summary_of,
+)
 from pyqad.studies.limits import MEMORY_FAILURES, memory_allowed, seconds_allowed
 from pyqad.studies.tasks import Run, Task
 

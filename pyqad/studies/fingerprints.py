@@ -28,8 +28,9 @@ from typing import Any
 
 import numpy as np
 
+from pyqad.catalogue import REVISIONS
 from pyqad.digests import digest
-from pyqad.registry import REVISIONS, registered_name
+from pyqad.registry import registered_name
 from pyqad.spaces import SPACE_ATTRIBUTES
 from pyqad.studies.packages import is_pyqad, is_users, release_of, top_level
 from pyqad.studies.tallies import tallies_in

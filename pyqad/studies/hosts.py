@@ -6,10 +6,10 @@ from typing import Any, Protocol
 
 from pyqad.data.datasets import Dataset, load_datasets
 from pyqad.data.splits import Split
+from pyqad.evaluation.records import Record
+from pyqad.names import BUILTIN, GENERATIVEAD, NATIVE_PREFIX
 from pyqad.protocol import Factory
-from pyqad.records import Record
 from pyqad.registry import find_factory
-from pyqad.studies.defaults import BUILTIN, GENERATIVEAD, NATIVE_PREFIX
 from pyqad.studies.deferred import defer_split
 from pyqad.studies.tasks import Source, Task
 

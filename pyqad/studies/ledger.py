@@ -14,14 +14,14 @@ import numpy as np
 import pandas as pd
 from tqdm.auto import tqdm
 
+from pyqad.catalogue import ALIASES, MODELS
 from pyqad.digests import digest
+from pyqad.evaluation.records import Record
+from pyqad.names import RETRY_HINT
 from pyqad.protocol import Space
-from pyqad.records import Record
-from pyqad.registry import ALIASES, MODELS
 from pyqad.store.asked import ask_for
 from pyqad.store.folder import Store, read_results
 from pyqad.store.plans import PlannedRun, write_plan
-from pyqad.studies.defaults import RETRY_HINT
 from pyqad.studies.definitions import objects_in
 from pyqad.studies.limits import seconds_allowed
 from pyqad.studies.plan import Plan, without

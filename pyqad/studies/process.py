@@ -13,7 +13,7 @@ from typing import NamedTuple
 import psutil
 
 from pyqad.data.datasets import Dataset
-from pyqad.records import Record
+from pyqad.evaluation.records import Record
 from pyqad.studies.child import OTHER_CODE, imposed_limit
 from pyqad.studies.definitions import Proof
 from pyqad.studies.tasks import Task

@@ -13,6 +13,7 @@ import pandas as pd
 
 from pyqad.data.datasets import Dataset, load_datasets
 from pyqad.intervals import Interval, as_interval
+from pyqad.names import BUILTIN, GENERATIVEAD, HOSTS
 from pyqad.protocol import Factory, Space
 from pyqad.store.plans import requested_runs
 from pyqad.studies import defaults
@@ -44,7 +45,7 @@ def study(
     scheduler: Any = None,
     device: str = "auto",
     progress: bool = True,
-    host: str = defaults.BUILTIN,
+    host: str = BUILTIN,
     checkout: str | PathLike[str] | None = None,
     julia: str | PathLike[str] | None = None,
     scaling: str = "train",
@@ -82,7 +83,7 @@ def study(
     distinct_intervals = list(dict.fromkeys(map(as_interval, _listed("intervals", intervals))))
     wanted = models if isinstance(models, Mapping) and models else _listed("models", models)
     search = _find_search(sampling)
-    builtin = host == defaults.BUILTIN
+    builtin = host == BUILTIN
     with closing(_open_workers(scheduler, workers, builtin)) as pool:
         chosen_host = _open_host(host, pool, out, checkout, julia, scaling)
         folder = Path(out)
@@ -133,7 +134,7 @@ def _open_workers(scheduler: Any, workers: int | None, builtin: bool) -> Workers
     if scheduler is None:
         return LocalWorkers()
     if workers is not None or not builtin:
-        raise ValueError(f"a scheduler goes with neither workers nor --host {defaults.GENERATIVEAD}")
+        raise ValueError(f"a scheduler goes with neither workers nor --host {GENERATIVEAD}")
     _require("distributed", "a scheduler", extra="dask")
     from pyqad.studies.cluster import DaskWorkers
 
@@ -153,11 +154,11 @@ def _open_host(
     julia: str | PathLike[str] | None,
     scaling: str,
 ) -> Host:
-    if name not in defaults.HOSTS:
-        raise ValueError(f"host must be {' or '.join(map(repr, defaults.HOSTS))}; got {name!r}")
-    if name == defaults.BUILTIN:
+    if name not in HOSTS:
+        raise ValueError(f"host must be {' or '.join(map(repr, HOSTS))}; got {name!r}")
+    if name == BUILTIN:
         if checkout or julia or scaling != BuiltinHost.scaling:
-            raise ValueError(f"checkout, julia and scaling are for --host {defaults.GENERATIVEAD}")
+            raise ValueError(f"checkout, julia and scaling are for --host {GENERATIVEAD}")
         return BuiltinHost(workers)
     from pyqad.bridge.host import GenerativeADHost
     from pyqad.bridge.library import check_scaling, connect

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from pyqad.data.splits import Split
+from pyqad.evaluation.records import Identity
 from pyqad.intervals import Interval, interval_text
 from pyqad.protocol import Detector
-from pyqad.records import Identity
 from pyqad.studies.models import Model
 
 

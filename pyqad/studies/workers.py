@@ -13,7 +13,7 @@ import loky
 import psutil
 
 from pyqad.data.datasets import Dataset
-from pyqad.records import Record, failed_record
+from pyqad.evaluation.records import Record, failed_record
 from pyqad.studies.child import OTHER_CODE, imposed_limit, one_thread, perform
 from pyqad.studies.deferred import Splitter, split_bytes
 from pyqad.studies.limits import memory_allowed, seconds_allowed

@@ -14,7 +14,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from scipy.sparse import issparse
 
-from pyqad.detectors.inputs import dense
+from pyqad.detectors.base import dense
 
 MAX_COLUMNS = 5000
 # What a cell of text came from: text that somebody wrote, a stored number, or a formula with no stored value.

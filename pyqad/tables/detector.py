@@ -11,17 +11,17 @@ import pandas as pd
 from numpy.typing import NDArray
 from sklearn.base import clone
 from sklearn.utils import check_random_state
-from sklearn.utils._param_validation import HasMethods, StrOptions
 
+from pyqad.detectors.base import OutlierDetector, ValidatingDetector
 from pyqad.detectors.baselines import Baseline
 from pyqad.detectors.calibration import FOLDS
 from pyqad.detectors.explanations import ExplainerOnDemand
-from pyqad.detectors.outlier import OutlierDetector, ValidatingDetector
+from pyqad.detectors.model_files import State
 from pyqad.detectors.partition import MIN_CALIBRATION_ROWS, SMALL_TABLE_ROWS, HoldOut, Partition
 from pyqad.detectors.repeats import Repeats
-from pyqad.detectors.state import State
 from pyqad.protocol import Outcome, attempt
 from pyqad.registry import find_factory
+from pyqad.sklearn_private import HasMethods, StrOptions
 from pyqad.tables import roles
 from pyqad.tables.cells import Cells, listing
 from pyqad.tables.labels import training_labels

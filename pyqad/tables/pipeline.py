@@ -7,10 +7,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from pyqad.detectors.base import EXPLAINER_ROWS, OutlierDetector
 from pyqad.detectors.explanations import Explainer
-from pyqad.detectors.files import can_be_saved
-from pyqad.detectors.outlier import EXPLAINER_ROWS, OutlierDetector
-from pyqad.detectors.state import State, nest, unnest
+from pyqad.detectors.model_files import State, can_be_saved, nest, unnest
 from pyqad.protocol import Outcome, attempt, checked_scores, fit_each
 from pyqad.scaling import thin
 from pyqad.tables.encoding import Encoder

@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from pyqad.detectors.base import OutlierDetector
 from pyqad.detectors.calibration import Calibration
-from pyqad.detectors.outlier import OutlierDetector
 from pyqad.tables import roles
 from pyqad.tables.cells import Cells, Chunks, positions, tidy
 from pyqad.tables.notation import Column

@@ -119,7 +119,7 @@ def _hdf5_array(node: Any) -> Any:
 
 def arff_tables(lines: Iterable[str], source: str, step: Step) -> Iterator[pa.Table]:
     """Nominal attributes become categories. scikit-learn's reader, unlike SciPy's, takes text and sparse rows."""
-    from sklearn.externals import _arff
+    from pyqad.sklearn_private import arff  # scikit-learn is slow to import
 
     number = 0
 
@@ -129,13 +129,13 @@ def arff_tables(lines: Iterable[str], source: str, step: Step) -> Iterator[pa.Ta
             number += 1
             if (line := line.strip()).startswith("@"):
                 if line.lower() == "@attribute":  # on which the reader would fail without saying where
-                    raise _arff.BadAttributeFormat
+                    raise arff.BadAttributeFormat
                 line = re.sub(r"^(?i:@relation).*", "@relation table", re.sub(r"\s+", " ", line, count=1))
                 line = ARFF_TYPE.sub(lambda found: f"{found[1]} {'real' if found['number'] else 'string'}", line)
             yield line
 
     try:
-        content = _arff.load(plain(), return_type=_arff.DENSE_GEN)
+        content = arff.load(plain(), return_type=arff.DENSE_GEN)
         attributes = content["attributes"]
         check_width(len(attributes), source)
         kinds = {"REAL": pa.float64(), "STRING": pa.string()}
@@ -147,6 +147,6 @@ def arff_tables(lines: Iterable[str], source: str, step: Step) -> Iterator[pa.Ta
             yielded = True
         if not yielded:
             yield schema.empty_table()
-    except _arff.ArffException as error:
+    except arff.ArffException as error:
         cause = re.sub(r",? (?:at|in) line %d\.?", "", error.message or "")[:200]
         raise ValueError(f"{source}, line {number} is not valid ARFF: {cause}") from error

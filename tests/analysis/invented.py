@@ -5,7 +5,7 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
-from pyqad.records import PARTS, Identity, Scored, failed_record, scored_record
+from pyqad.evaluation.records import PARTS, Identity, Scored, failed_record, scored_record
 from pyqad.store.folder import Store
 
 AWKWARD = ["<b>&", "a_b%$x$", "=cmd()", "a|b", r"$\frac{$", "[1] *x* #~^", "_under", "RANK"]

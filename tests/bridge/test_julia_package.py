@@ -10,7 +10,8 @@ import pytest
 from julias import PACKAGE, environment, find_julias, have_ended, julia_command, require, run, wait_until
 
 import pyqad
-from pyqad.registry import MODELS, find_factory, takes
+from pyqad.catalogue import MODELS
+from pyqad.registry import find_factory, takes
 
 
 @pytest.fixture(params=find_julias() or [None])

@@ -12,7 +12,7 @@ import psutil
 from study_models import Stacked
 
 import pyqad
-from pyqad.records import TIME_COLUMNS
+from pyqad.evaluation.records import TIME_COLUMNS
 from pyqad.store import folder as store_module
 
 ENVIRONMENT = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, Path(__file__).parents[:3]))}

@@ -71,7 +71,7 @@ def test_a_finished_study_loads_no_model_yet_sees_new_data_and_lost_runs(tmp_pat
     def run(anomaly):
         (folder / "normal.txt").write_text("".join(f"{i} {i % 7}\n" for i in range(30)))
         (folder / "easy.txt").write_text(f"{anomaly} 0\n0 50\n")
-        script = "import sys, pyqad.cli; assert pyqad.cli.main(sys.argv[1:]) == 0; print('torch' in sys.modules)"
+        script = "import sys, pyqad.cli; assert pyqad.cli.main(sys.argv[1:]) == 0; print('pyqad.detectors.baselines' in sys.modules)"
         options = f"study --out {tmp_path}/out --data {folder.parent} --models knn --seeds 1 --workers 1".split()
         output = subprocess.run([sys.executable, "-c", script, *options], check=True, capture_output=True, text=True)
         return output.stdout.split()[-1], len(pyqad.read_results(tmp_path / "out"))

@@ -11,7 +11,8 @@ from scipy.stats import false_discovery_control
 from shops import sales
 
 import pyqad
-from pyqad.detectors import files
+from pyqad import loading
+from pyqad.detectors import model_files
 from pyqad.tables.scoring import discovery_level
 from pyqad.training.loop import train
 
@@ -84,7 +85,7 @@ def test_a_large_table_is_held_out_once_and_copies_stay_together():
 
 def test_a_neural_model_inside_trains_and_stops_on_all_the_rows_that_it_gets(monkeypatch):
     members = []
-    monkeypatch.setattr("pyqad.detectors.fitting.train", lambda *a: members.extend(a[0]) or train(*a))
+    monkeypatch.setattr("pyqad.detectors.neural.train", lambda *a: members.extend(a[0]) or train(*a))
     pyqad.TableDetector(pyqad.MAF(max_iter=1)).fit(banana(5000)).p_values(banana(9, 1))
     assert [(len(each.train), len(each.validation)) for each in members] == [(4000, 399)]
 
@@ -104,7 +105,7 @@ def test_fit_many_takes_table_detectors_and_fails_each_alone():
 def test_a_table_model_that_a_host_keeps_calibrates_alike_later():
     table = sales(80).assign(state=["fine"] * 74 + ["broken"] * 6)
     detector = pyqad.TableDetector(pyqad.AutoDetector(max_iter=5), label="state=broken").fit(table)
-    kept = files.from_bytes(files.to_bytes(detector, calibrate=False))
+    kept = loading.from_bytes(model_files.to_bytes(detector, calibrate=False))
     pd.testing.assert_frame_equal(kept.report(table), detector.report(table))
 
 

@@ -7,7 +7,8 @@ from shops import FEATURES, sales
 from sklearn.base import clone
 
 import pyqad
-from pyqad.detectors import files
+from pyqad import loading
+from pyqad.detectors import model_files
 from pyqad.tables import detector as detector_module
 from pyqad.tables.cells import Cells
 from pyqad.tables.labels import read_labels
@@ -113,7 +114,7 @@ def test_a_rows_score_does_not_depend_on_its_company(detector):
 def test_a_fit_is_repeatable_in_any_order_of_columns_and_survives_saving():
     table = sales(120).assign(**{"höhe/m": 0.5})
     first = quick(missing=["-999"], allow_empty=True).fit(table)
-    loaded = files.from_bytes(files.to_bytes(clone(first).fit(table.iloc[:, ::-1])))
+    loaded = loading.from_bytes(model_files.to_bytes(clone(first).fit(table.iloc[:, ::-1])))
     odd = table[:40].assign(size=-999, shop=["west", "north"] * 20)
     pd.testing.assert_frame_equal(loaded.report(odd), first.report(odd), check_exact=True)
     np.testing.assert_array_equal(first.anomaly_score(odd), first.anomaly_score(odd.assign(size=np.nan)))

@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 
 from pyqad.analysis.figures.canvas import colour, panels, plain
 from pyqad.analysis.results import Arrays, Results
-from pyqad.protocol import Detector
-from pyqad.studies.handling import history_of
+from pyqad.protocol import Detector, history_of
 
 MOST_POINTS = 100
 

@@ -13,9 +13,9 @@ from pyqad.analysis.published import beside_published
 from pyqad.analysis.report.blocks import Block, Image, Section, Table
 from pyqad.analysis.report.verdict import p_text
 from pyqad.analysis.results import Results
+from pyqad.analysis.selection import KEYS
 from pyqad.analysis.standings import SHORT_NOTE, marked, rank_cells, with_gaps
 from pyqad.analysis.tables import NO_VALUE, cell_text
-from pyqad.evaluation.selection import KEYS
 
 SHOWN_FAILURES = 20
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from pyqad.analysis.paired import BETTER, TOO_FEW, UNDECIDED, WORSE, compare_intervals
 from pyqad.analysis.results import FAILED, MISSING, Results
+from pyqad.analysis.selection import differently_split
 from pyqad.analysis.significance import friedman
-from pyqad.evaluation.selection import differently_split
 
 FEW_DATASETS = 10  # Demšar's rule of thumb for the Friedman test
 MOST_NAMED = 5

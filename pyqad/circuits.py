@@ -8,13 +8,13 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from sklearn.utils._param_validation import StrOptions
 
 from pyqad import nodes
-from pyqad.detectors.inputs import checked_incomplete_rows
-from pyqad.detectors.neural import COUNT, DEFAULT_TRAINING, PUBLISHED_TRAINING, DensityDetector
+from pyqad.detectors.base import checked_incomplete_rows
+from pyqad.detectors.neural import DEFAULT_TRAINING, PUBLISHED_TRAINING, DensityDetector
 from pyqad.models.circuit import Circuit, CircuitArchitecture
 from pyqad.protocol import Space
+from pyqad.sklearn_private import COUNT, StrOptions
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import pandas as pd
 
 from pyqad.evaluation.metrics import METRIC_COLUMNS
+from pyqad.evaluation.records import TIME_COLUMNS
 from pyqad.evaluation.versions import data_versions, is_imported, newest_runs
-from pyqad.records import TIME_COLUMNS
 
 KEYS = ["dataset", "method"]
 CONFIGURATION = [*KEYS, "phash"]

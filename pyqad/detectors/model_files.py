@@ -1,11 +1,11 @@
-"""Model files: HDF5, with hyperparameters as JSON and state as plain arrays. See docs/tables.md.
+"""Model files: HDF5, with hyperparameters as JSON and state as plain arrays. See docs/results.md.
 
 A file names a registered model at most. It never names code to run.
 """
 
 import io
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
@@ -15,24 +15,28 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
+from pyqad.catalogue import MODELS
 from pyqad.digests import exact_json
 from pyqad.errors import describe
 from pyqad.files import DamagedFileError, checked_hdf5, hdf5_image, write_atomically, write_vector
-from pyqad.protocol import Factory
-from pyqad.registry import MODELS, find_factory, takes
 
 FORMAT = "pyqad-model"
 VERSION = 2
 TABLE = "tabledetector"
 
+State = dict[str, NDArray]  # a fitted detector as named arrays; a slash in a name makes a group
+
+
+def nest(prefix: str, state: Mapping[str, Any]) -> State:
+    return {f"{prefix}/{name}": np.asarray(value) for name, value in state.items()}
+
+
+def unnest(prefix: str, state: State) -> State:
+    return {name.partition("/")[2]: value for name, value in state.items() if name.startswith(f"{prefix}/")}
+
 
 def save(detector: Any, path: str | PathLike[str]) -> None:
     write_atomically(Path(path), to_bytes(detector))
-
-
-def load(path: str | PathLike[str], *, device: str = "auto", factory: Factory | None = None) -> Any:
-    """The saved detector, on `device`. A detector of your own needs the `factory` that makes it."""
-    return _read(Path(path), device, factory)
 
 
 def can_be_saved(detector: Any) -> bool:
@@ -56,10 +60,6 @@ def to_bytes(detector: Any, *, calibrate: bool = True) -> bytes:
     return hdf5_image(FORMAT, VERSION, fill)
 
 
-def from_bytes(data: bytes, *, device: str = "auto", factory: Factory | None = None) -> Any:
-    return _read(io.BytesIO(data), device, factory)
-
-
 def _recipe(detector: Any) -> dict[str, Any]:
     """The model's name and hyperparameters, with those of the detector inside a `TableDetector`."""
     kind = type(detector)
@@ -74,16 +74,12 @@ def _recipe(detector: Any) -> dict[str, Any]:
     return {"model": name, "parameters": parameters}
 
 
-def _read(source: Path | io.BytesIO, device: str, factory: Factory | None) -> Any:
-    with _consistent(source), checked_hdf5(source, FORMAT, VERSION) as file:
+def read(source: Path | io.BytesIO) -> tuple[dict[str, Any], State]:
+    """The header and the state, as the current version of the format has them."""
+    with as_damage(source), checked_hdf5(source, FORMAT, VERSION) as file:
         header = json.loads(_vector(file, "header").tobytes())
         state = {name: _vector(file, f"state/{name}").reshape(shape) for name, shape in header["shapes"].items()}
-        if file.attrs["version"] == 1:
-            state = _from_version_1(state)
-    with _consistent(source):
-        detector = _build(header, device, factory)
-        detector.set_state(state)
-    return detector
+        return header, _from_version_1(state) if file.attrs["version"] == 1 else state
 
 
 def _from_version_1(state: dict[str, NDArray]) -> dict[str, NDArray]:
@@ -92,7 +88,8 @@ def _from_version_1(state: dict[str, NDArray]) -> dict[str, NDArray]:
 
 
 @contextmanager
-def _consistent(source: Path | io.BytesIO) -> Iterator[None]:
+def as_damage(source: Path | io.BytesIO) -> Iterator[None]:
+    """Around code that trusts the parts of a model file to belong together."""
     try:
         yield
     except NotImplementedError:
@@ -100,24 +97,6 @@ def _consistent(source: Path | io.BytesIO) -> Iterator[None]:
     except (LookupError, TypeError, AttributeError, RuntimeError) as error:
         name = source if isinstance(source, Path) else "the data"
         raise DamagedFileError(f"{name} is damaged: its parts do not make a model ({describe(error)})") from error
-
-
-def _build(recipe: dict[str, Any], device: str, factory: Factory | None) -> Any:
-    name, parameters = recipe["model"], dict(recipe["parameters"])
-    if name == TABLE:
-        if parameters["detector"]["model"] == TABLE:
-            raise TypeError("one TableDetector holds another")
-        parameters["detector"] = _build(parameters["detector"], device, factory)
-        factory = find_factory("pyqad:TableDetector")
-    elif factory is None:
-        if name not in MODELS:
-            raise ValueError(f"the file holds a {name}; pass that class as factory= to load it")
-        factory = find_factory(name)
-    if takes(factory, "device"):
-        parameters["device"] = device
-    if isinstance(parameters.get("interval"), list):
-        parameters["interval"] = tuple(parameters["interval"])
-    return factory(**parameters)
 
 
 def _vector(file: h5py.File, name: str) -> NDArray:

@@ -1,27 +1,152 @@
-"""From scores to decisions: the p-values, alarms and explanations that all detectors share."""
+"""What all detectors share: checking their input, their fitted state, and the way from scores to alarms."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Integral, Number, Real
+from os import PathLike
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.base import OutlierMixin, clone
+from scipy.sparse import issparse
+from sklearn.base import BaseEstimator, OutlierMixin, clone
+from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
-from sklearn.utils._param_validation import Interval as Range
+from sklearn.utils.validation import validate_data
 
+from pyqad.detectors import model_files
 from pyqad.detectors.calibration import Calibration, Calibrator
 from pyqad.detectors.explanations import Explainer, ExplainerOnDemand
-from pyqad.detectors.inputs import checked_rows
+from pyqad.detectors.model_files import State, nest, unnest
 from pyqad.detectors.partition import Partition
-from pyqad.detectors.state import State, StatefulDetector, nest, unnest
+from pyqad.errors import FitError, lack_of_memory_as_fit_error
 from pyqad.protocol import Outcome
 from pyqad.scaling import thin
+from pyqad.sklearn_private import SHARE
+
+FLOATS = (np.float64, np.float32)
+MAX_SPARSE_CELLS = 2_000_000_000
+
+
+def checked_training_rows(detector: BaseEstimator, X: Any, minimum: int) -> NDArray:
+    """Check `X`, and note its columns on the detector."""
+    return dense(validate_data(detector, X, accept_sparse="csr", dtype=FLOATS, ensure_min_samples=minimum))
+
+
+def checked_rows(detector: BaseEstimator, X: Any) -> NDArray:
+    """Check `X` against the columns that the detector was fitted on."""
+    # The general check takes longer than scoring a few rows does.
+    if (
+        type(X) is np.ndarray
+        and X.dtype in FLOATS
+        and X.shape[1:] == (detector.n_features_in_,)
+        and 0 < X.size <= 100_000
+        and not hasattr(detector, "feature_names_in_")
+        and np.isfinite(X).all()
+    ):
+        return X
+    return dense(validate_data(detector, X, accept_sparse="csr", dtype=FLOATS, reset=False))
+
+
+def checked_validation_rows(detector: BaseEstimator, X_val: Any) -> NDArray:
+    try:
+        return checked_rows(detector, X_val)
+    except ValueError as error:
+        raise ValueError(f"X_val is not usable: {error}") from error
+
+
+def checked_incomplete_rows(detector: BaseEstimator, X: Any) -> NDArray:
+    return validate_data(detector, X, dtype=FLOATS, reset=False, ensure_all_finite="allow-nan")
+
+
+def dense(X: Any) -> Any:
+    """No model can skip a sparse matrix's zeros, so they are filled in. Anything else is left as it is."""
+    if not issparse(X):
+        return X
+    if (cells := math.prod(X.shape)) > MAX_SPARSE_CELLS:
+        raise ValueError(f"the sparse table has {cells:,} cells with its zeros; the limit is {MAX_SPARSE_CELLS:,}")
+    return X.toarray()
+
+
+FREE_AFTER_FIT = ("alpha", "device")  # these change nothing that was learnt
+
+
+def _same(now: Any, then: Any) -> bool:
+    """Pickling keeps one object one, but makes new numbers and texts."""
+    return now is then or (isinstance(then, Number | str | tuple | list) and type(now) is type(then) and now == then)
+
+
+class StatefulDetector(BaseEstimator, ABC):
+    """What all of pyqad's detectors share: knowing whether they are fitted, and being saved."""
+
+    # Fitted attributes that are numbers, text or arrays. Each is saved if it is there.
+    _plain_state: ClassVar[tuple[str, ...]] = ()
+    _fitted_parameters: dict[str, Any]
+
+    @abstractmethod
+    def _get_own_state(self) -> State: ...
+
+    @abstractmethod
+    def _set_own_state(self, state: State) -> None: ...
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write an HDF5 file that `pyqad.load` reads."""
+        model_files.save(self, path)
+
+    def get_state(self) -> State:
+        self._require_fit()
+        now = self.get_params(deep=False)
+        if changed := [name for name, value in self._fitted_parameters.items() if not _same(now[name], value)]:
+            raise ValueError(f"{changed[0]} was set after the fit; fit again before saving")
+        plain = {name: getattr(self, name) for name in ("n_features_in_", *self._plain_state) if hasattr(self, name)}
+        if hasattr(self, "feature_names_in_"):
+            plain["feature_names_in_"] = self.feature_names_in_.astype(str)
+        return nest("attributes", plain) | self._get_own_state()
+
+    def set_state(self, state: State) -> None:
+        self._forget_fit()
+        for name, value in unnest("attributes", state).items():
+            if name == "feature_names_in_":
+                self.feature_names_in_: NDArray = value.astype(object)
+            elif name in ("n_features_in_", *self._plain_state):
+                setattr(self, name, value if value.ndim else value.item())
+        self._set_own_state(state)
+        self._mark_fitted()
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_fitted_parameters")
+
+    def _mark_fitted(self) -> None:
+        self._fitted_parameters = {
+            name: value for name, value in self.get_params(deep=False).items() if name not in FREE_AFTER_FIT
+        }
+
+    def _forget_fit(self) -> None:
+        """A refit that fails must not leave the old model answering for the new table."""
+        for name in [name for name in vars(self) if name == "_fitted_parameters" or name.endswith("_")]:
+            delattr(self, name)
+
+    @contextmanager
+    def _fitting(self) -> Iterator[None]:
+        """Around a fit, or a part of it. After a `FitError`, any use of the detector gives the reason."""
+        try:
+            with lack_of_memory_as_fit_error():
+                yield
+        except FitError as error:
+            self.failure_ = str(error)
+            raise
+
+    def _require_fit(self) -> None:
+        if hasattr(self, "failure_"):
+            raise FitError(f"this {type(self).__name__} is not fitted, because its fit failed: {self.failure_}")
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError(f"this {type(self).__name__} is not fitted yet; call fit first")
+
 
 EXPLAINER_ROWS = 2000
-SHARE = Range(Real, 0, 1, closed="neither")
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -2,8 +2,8 @@
 
 import pandas as pd
 
+from pyqad.analysis.selection import select
 from pyqad.evaluation.metrics import METRIC_COLUMNS
-from pyqad.evaluation.selection import select
 
 
 def rank_table(
