@@ -200,6 +200,30 @@ def test_an_own_row_is_known_in_any_order_and_after_a_rounding_error():
     np.testing.assert_array_equal(detector.anomaly_score(np.nextafter(small, 9)), detector.anomaly_score(small))
 
 
+def test_an_own_row_is_known_after_a_trip_through_float32_or_its_text():
+    X = np.column_stack([normal(100), np.full(100, 0.1)])
+    single = X.astype(np.float32)
+    for fitted, scored in ((X, single), (single, single.astype(str).astype(float))):
+        detector = pyqad.KNN(k=1).fit(fitted)
+        np.testing.assert_array_equal(detector.anomaly_score(scored), detector.anomaly_score(fitted))
+
+
+@pytest.mark.parametrize("name", ["knn", "ocsvm", "auto"])
+def test_a_stuck_sensor_alarms_at_its_share_of_the_table(name):
+    X = normal(1000)
+    X[:12] = [8, -8, 8]
+    assert DETECTORS[name]().fit(X).p_values(X[:1]) == pytest.approx(0.012, abs=0.005)
+
+
+@pytest.mark.parametrize(("rows", "gross"), [(200, 9), (1000, 45)])
+def test_many_gross_rows_in_the_table_all_alarm_but_a_common_code_does_not(rows, gross):
+    X = normal(rows)
+    X[:gross, 0] = np.linspace(1e6, 2e6, gross)
+    assert DETECTORS["pca"]().fit(X).p_values(X[:gross]).max() < 1e-4
+    X[:gross, 0] = -999
+    assert (DETECTORS["knn"]().fit(X).p_values(X) <= 0.01).mean() <= 0.011
+
+
 def test_with_validation_rows_the_scores_are_the_models_own_and_the_alarms_still_fair():
     X = normal(200)
     detector = pyqad.KNN(k=1).fit(X, X_val=normal(50, 1))

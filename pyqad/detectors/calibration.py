@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from pyqad.detectors.fences import GROSS, Fences
 from pyqad.detectors.model_files import State, nest, unnest
 from pyqad.detectors.partition import MIN_CALIBRATION_ROWS, Partition
-from pyqad.detectors.repeats import Repeats, row_keys
+from pyqad.detectors.repeats import Repeats, row_keys, tolerant_origin
 from pyqad.scaling import thin
 
 FOLDS = 5
@@ -90,9 +90,11 @@ class KnownRows:
     scores: NDArray
 
     @classmethod
-    def of(cls, repeats: Repeats, groups: NDArray, scores: NDArray) -> Self:
-        order = repeats.keys[groups].argsort()
-        return cls(repeats.origin, repeats.keys[groups[order]], scores[order])
+    def of(cls, rows: NDArray, scores: NDArray) -> Self:
+        origin = tolerant_origin(rows) if len(rows) else np.empty(0)
+        keys = row_keys(rows, origin) if len(rows) else np.empty(0, np.uint64)
+        order = keys.argsort(kind="stable")
+        return cls(origin, keys[order], scores[order])
 
     def find(self, X: NDArray) -> tuple[NDArray, NDArray]:
         """Which rows of `X` are known, and their scores."""
@@ -134,7 +136,7 @@ class Reference:
         self.calibrating = whole if self.cross_fitted else self.held_out
         # These groups' scores are looked up. That of a frequent one then ties with itself in any company.
         self.own = np.flatnonzero(trained[repeats.first] & (repeats.frequent | memorised | self.cross_fitted))
-        self.known = KnownRows.of(repeats, self.own, np.full(len(self.own), np.nan))
+        self.known = KnownRows.of(self.table[repeats.first[self.own]], np.full(len(self.own), np.nan))
 
 
 class Calibrator:
@@ -273,7 +275,7 @@ class Calibrator:
         elif len(rare):
             score(rare, model)
             for_calibration[:] = np.nan
-        self._known = KnownRows.of(repeats, reference.own, scores[reference.own])
+        self._known = KnownRows.of(distinct[reference.own], scores[reference.own])
         self._group_scores = for_calibration
         return for_calibration
 

@@ -15,7 +15,9 @@ from pyqad.scaling import CONSTANT_TOLERANCE, LARGEST, SAMPLE_ROWS, thin
 TAIL_VALUES, TAIL_SHARE = 10, 0.02  # a column's tail is its last ten distinct values, or this share of them
 MARGIN = 2  # a fence stands this many lengths of the tail beyond the last value
 GROSS = 100  # a value with this reach is no part of the table's distribution
-STRAY_SHARE, GROSS_SHARE = 0.005, 0.02  # the most training cells that one fence may leave outside
+# The most training cells that one fence may leave outside: any, gross ones, and gross ones of many different values.
+# One far value that is more common than that is a code, such as -999, and new rows will have it too.
+STRAY_SHARE, CODE_SHARE, GROSS_SHARE = 0.005, 0.02, 0.05
 OUTSIDE_SHARE = 0.01  # the most training rows that all fences together may leave outside, apart from gross ones
 SKEWED = 5  # one side of the median is this many times as long as the other
 FARTHEST = 1e30
@@ -90,5 +92,6 @@ def _fence(values: NDArray, counts: NDArray) -> tuple[float, float]:
     previous = np.r_[np.inf, edges[:-1]]
     few = above[last] <= _allowance(rows, STRAY_SHARE)
     apart = previous > np.where(few, limits, np.where(constant, np.inf, limits + GROSS * margins))
+    apart &= (above[last] <= _allowance(rows, CODE_SHARE)) | (2 * last >= above[last])
     chosen = max(np.flatnonzero(apart), default=0)
     return limits[chosen], -(abs(edges[chosen]) or np.inf) if constant[chosen] else margins[chosen]
