@@ -19,16 +19,28 @@ from pyqad.sklearn_private import COUNT, StrOptions
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class CircuitDetector(DensityDetector, ABC):
+    """A detector whose density is a network of sums, products and transformations."""
+
     lr: float = 1e-2
 
     @abstractmethod
     def _network(self, features: int) -> nodes.Node: ...
 
     def score_marginals(self, X: Any) -> NDArray:
-        """The exact log-density of each row's observed cells; NaN marks a missing one.
+        """Give the exact log-density of each row's observed cells, under the fitted model.
 
-        Densities of different sets of columns have different units: compare rows that miss the same ones.
-        A transformation that is not affine needs all of its columns, or none.
+        Densities of different sets of columns have different units, so compare only rows that miss the same ones. A
+        transformation that is not affine needs all of its columns, or none.
+
+        Parameters
+        ----------
+        X : array or data frame of shape (rows, features)
+            The rows, with NaN for a missing cell.
+
+        Returns
+        -------
+        ndarray of shape (rows,)
+            The log-densities.
         """
         scorer = self._fitted_scorer()
         X = checked_incomplete_rows(self, X)
@@ -49,16 +61,28 @@ class CircuitDetector(DensityDetector, ABC):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class SPN(CircuitDetector):
-    """A network composed of `pyqad.nodes`. `NeuralDetector` lists the other hyperparameters.
+    """Sum-product network, or any network that you compose of `pyqad.nodes`.
 
     Parameters
     ----------
-    network : the root node, or its `describe()`. None is a sum of `ncomp` products of normal leaves.
+    network : Node, str or None
+        The root of the network, or the text that its `describe()` gives. None is a mixture of `ncomp` normal
+        distributions with independent columns.
+    ncomp : int
+        The components of that mixture. It is used only if `network` is None.
 
+    References
+    ----------
+    H. Poon and P. Domingos (2011), Sum-Product Networks: A New Deep Architecture, arXiv:1202.3732.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pyqad
     >>> from pyqad.nodes import Affine, Leaf, Product, Sum
     >>> network = Sum(Product(Leaf(0), Affine(Leaf(1, 2))), Leaf(0, 1, 2))
     >>> X = np.random.default_rng(0).normal(size=(200, 3))
-    >>> SPN(network=network, max_iter=50).fit(X).score_marginals([[0.0, np.nan, 1.0]]).shape
+    >>> pyqad.SPN(network=network, max_iter=50).fit(X).score_marginals([[0.0, np.nan, 1.0]]).shape
     (1,)
     """
 
@@ -79,13 +103,35 @@ class SPN(CircuitDetector):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class SPTN(CircuitDetector):
-    """Sum-product-transform network with affine nodes. `NeuralDetector` lists the other hyperparameters.
+    """Sum-product-transform network: levels of mixtures whose children are affine maps, above a standard normal.
+
+    Each path from the root to the leaf is one Gaussian, and there are ncomp ** nlayers paths.
 
     Parameters
     ----------
-    ncomp, nlayers : children of each sum node, and levels of sums. There are ncomp^nlayers Gaussian paths.
-    sharing : "none" is a tree; "dense" shares each level's transformations; "all" shares its weights too.
-    firstdense : one more transformation at the root.
+    ncomp : int
+        The children of each mixture.
+    nlayers : int
+        The levels of mixtures.
+    sharing : {"dense", "all", "none"}
+        With "none" the network is a tree. With "dense" the mixtures of a level share their affine maps, and with
+        "all" they share their weights too.
+    firstdense : bool
+        Whether one more affine map stands at the root.
+
+    References
+    ----------
+    T. Pevný and others (2020), Sum-Product-Transform Networks: Exploiting Symmetries using Invertible
+    Transformations, arXiv:2005.01297.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pyqad
+    >>> X = np.random.default_rng(0).normal(size=(200, 3))
+    >>> detector = pyqad.SPTN(ncomp=2, max_iter=50, random_state=0).fit(X)
+    >>> detector.predict([[0, 0, 0], [9, 9, 9]])
+    array([ 1, -1])
     """
 
     ncomp: int = 4

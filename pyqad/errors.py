@@ -8,7 +8,14 @@ LACK_OF_MEMORY = ("can't allocate memory", "not enough memory", "out of memory",
 
 
 class FitError(RuntimeError):
-    """A fit with valid input could not be completed: it diverged, or it would not fit in memory."""
+    """A fit with valid input could not be completed, because it diverged or ran out of memory.
+
+    The message gives the reason, and any later use of that detector raises it again.
+    """
+
+
+class RecordingError(Exception):
+    """A training step has been taken, but could not be recorded for replaying."""
 
 
 def describe(error: BaseException) -> str:

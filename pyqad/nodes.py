@@ -19,12 +19,24 @@ from pyqad.models.affine import LeakyReLUArchitecture
 from pyqad.models.circuit import Blueprint, CircuitArchitecture
 from pyqad.models.sptn import Layout
 
+__all__ = ["Affine", "Layers", "Leaf", "Node", "Product", "Sum", "Transform", "parse"]
+
 SHARING = ("dense", "all", "none")
 FLOWS = tuple(name for name, entry in MODELS.items() if entry.is_flow)
 MAX_DEPTH = 100
 
 
 class Node:
+    """A density of some columns, and a part of a network.
+
+    Attributes
+    ----------
+    scope : tuple of int
+        The positions of the columns that it is a density of.
+    children : tuple of Node
+        The nodes right below it.
+    """
+
     def __init__(self, children: tuple["Node", ...], **settings: Any) -> None:
         if not children and not isinstance(self, Leaf):
             raise ValueError(f"a {type(self).__name__} needs at least one child")
@@ -46,6 +58,7 @@ class Node:
         return exact_json([[type(n).__name__, [order[child] for child in n.children], n.settings] for n in order])
 
     def compile(self, features: int) -> CircuitArchitecture:
+        """Turn the network into an architecture for a table with so many features. `SPN` calls this."""
         if self.scope != tuple(range(features)):
             raise ValueError(f"the network must cover the columns 0 to {features - 1}; its scope is {list(self.scope)}")
         order = self._in_order({})
@@ -65,7 +78,20 @@ class Node:
 
 
 class Leaf(Node):
-    """Independent normals over these columns, with learnt means and scales unless `standard`."""
+    """Independent normal distributions.
+
+    Parameters
+    ----------
+    *columns : int
+        The positions of its columns.
+    standard : bool, default=False
+        Whether they are fixed standard normals. Otherwise each mean and scale is learnt.
+
+    Examples
+    --------
+    >>> Leaf(2, 0).scope
+    (0, 2)
+    """
 
     def __init__(self, *columns: int, standard: bool = False) -> None:
         valid = all(isinstance(column, Integral) and column >= 0 for column in columns)
@@ -79,7 +105,18 @@ class Leaf(Node):
 
 
 class Sum(Node):
-    """A mixture with learnt weights. It must be complete: all children have the same scope."""
+    """A mixture with learnt weights.
+
+    Parameters
+    ----------
+    *children : Node
+        The components. They must all have the same scope.
+
+    Examples
+    --------
+    >>> Sum(Leaf(0, 1), Leaf(0, 1)).scope
+    (0, 1)
+    """
 
     def __init__(self, *children: Node) -> None:
         super().__init__(children)
@@ -91,7 +128,18 @@ class Sum(Node):
 
 
 class Product(Node):
-    """Independent parts. It must be decomposable: no two children share a column."""
+    """A density whose parts are independent of each other.
+
+    Parameters
+    ----------
+    *children : Node
+        The parts. No two may share a column.
+
+    Examples
+    --------
+    >>> Product(Leaf(0), Leaf(1, 2)).scope
+    (0, 1, 2)
+    """
 
     def __init__(self, *children: Node) -> None:
         super().__init__(children)
@@ -104,7 +152,26 @@ class Product(Node):
 
 
 class Layers(Node):
-    """`nlayers` levels of sums with `ncomp` affine nodes each, all ending in `child`. See `pyqad.SPTN`."""
+    """Levels of mixtures of affine maps. `pyqad.SPTN` is this above a standard normal.
+
+    Parameters
+    ----------
+    child : Node
+        The node in which all paths end.
+    ncomp : int
+        The affine maps of each mixture.
+    nlayers : int, default=1
+        The number of levels.
+    sharing : {"dense", "all", "none"}, default="dense"
+        What the mixtures of one level share: their maps, their weights too, or nothing.
+    firstdense : bool, default=False
+        Whether one more affine map stands above the first level.
+
+    Examples
+    --------
+    >>> Layers(Leaf(0, 1, standard=True), ncomp=4, nlayers=2).scope
+    (0, 1)
+    """
 
     def __init__(self, child: Node, ncomp: int, nlayers: int = 1, sharing: str = "dense", firstdense: bool = False):
         if not all(isinstance(n, Integral) and n >= 1 for n in (ncomp, nlayers)) or nlayers > MAX_DEPTH:
@@ -119,7 +186,22 @@ class Layers(Node):
 
 
 class Transform(Node):
-    """The density p_child(f(x)) |det ∂f/∂x|, where f is one of `FLOWS`, with its hyperparameters, or "leaky_relu"."""
+    """The density p_child(f(x)) · abs(det ∂f/∂x), for a learnt bijection f.
+
+    Parameters
+    ----------
+    flow : str
+        The name of one of pyqad's flows, as listed in `FLOWS`, or "leaky_relu".
+    child : Node
+        The density of f(x).
+    **hyperparameters
+        Those of the flow's detector class that shape its network, such as `nflows` and `hdim`.
+
+    Examples
+    --------
+    >>> Transform("maf", Leaf(0, 1), nflows=2).scope
+    (0, 1)
+    """
 
     def __init__(self, flow: str, child: Node, **hyperparameters: Any) -> None:
         if str(flow).lower() not in (*FLOWS, "leaky_relu"):
@@ -136,14 +218,38 @@ class Transform(Node):
 
 
 def Affine(child: Node, activation: str = "identity") -> Node:
-    """The transformation σ(U D Vᵀ x + b), with σ "identity" or "leaky_relu"."""
+    """The transformation σ(U D Vᵀ x + b), with learnt rotations U and V, scales D and shift b.
+
+    Parameters
+    ----------
+    child : Node
+        The density of the transformed row.
+    activation : {"identity", "leaky_relu"}, default="identity"
+        The function σ. It must map onto all real numbers, or the density would lose mass.
+
+    Examples
+    --------
+    >>> Affine(Leaf(0, 1)).scope
+    (0, 1)
+    """
     if activation not in ("identity", "leaky_relu"):
         raise ValueError(f"activation must map onto all of ℝ: 'identity' or 'leaky_relu'; got {activation!r}")
     return Layers(child if activation == "identity" else Transform(activation, child), ncomp=1)
 
 
 def parse(description: str) -> Node:
-    """The inverse of `Node.describe`."""
+    """Make a network again from its description.
+
+    Parameters
+    ----------
+    description : str
+        What `Node.describe` gave.
+
+    Returns
+    -------
+    Node
+        The root of the network.
+    """
     built: list[Node] = []
     try:
         for kind, positions, settings in json.loads(description):

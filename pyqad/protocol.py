@@ -15,12 +15,24 @@ from pyqad.scaling import thin
 
 @runtime_checkable
 class Detector(Protocol):
-    """Made by any callable that takes hyperparameters as keywords. See docs/adding-a-model.md.
+    """What a model must offer to run in a study, from Python or from Julia.
 
-    Optional on the callable: `search_space` and `published_space`, each a `Space`. Optional on the class:
-    `fit_stack(detectors, Xs, X_vals)`, which returns one `Outcome` each, and `stacking(rows, features)`,
-    which returns a `Stacking`. Optional after a fit: `history_`, `n_iter_`, `n_params_`, `stop_reason_`.
-    A detector whose `max_labels` is above 0 gets that many validation anomalies, through `learn_anomalies(X)`.
+    A model is any callable that takes hyperparameters as keywords and returns an object with these two methods. It
+    need not inherit from this class. docs/adding-a-model.md lists what else it may offer, such as a search space, a
+    training history, a state to save, and fitting in stacks.
+
+    Examples
+    --------
+    >>> import pyqad
+    >>> class Distance:
+    ...     def fit(self, X, y=None, *, X_val=None):
+    ...         self.centre = X.mean(0)
+    ...         return self
+    ...
+    ...     def anomaly_score(self, X):
+    ...         return abs(X - self.centre).sum(1)
+    >>> isinstance(Distance(), pyqad.Detector)
+    True
     """
 
     def fit(self, X: Any, y: Any = None, *, X_val: Any = None) -> Self:
@@ -36,6 +48,8 @@ D = TypeVar("D", bound=Detector)
 
 
 class Outcome(NamedTuple):
+    """How one fit went. A class's `fit_stack(detectors, Xs, X_vals)` returns one for each detector."""
+
     seconds: float  # for a member of a stack, its share
     error: Exception | None = None
 
@@ -45,15 +59,16 @@ class Outcome(NamedTuple):
 
 
 class Stacking(NamedTuple):
-    """What a planner needs to know of an unfitted detector."""
+    """What a study's planner needs to know of an unfitted detector. Its `stacking(rows, features)` returns this."""
 
     key: Any  # detectors of one class with equal keys gain from one `fit_stack` call
     members: int  # the most that one call should take
     cost: float  # a rough guess at its seconds, only to start long fits first
-    training: Any = None  # on the same rows, detectors with an equal one other than None are one member
+    training: Any = None  # detectors on the same rows share one training if this is equal and not None
 
 
 def attempt(fit: Callable[..., object], *args: Any, **kwargs: Any) -> Outcome:
+    """Call `fit`, and return its time and its error, if any, in place of raising that."""
     started = perf_counter()
     try:
         with lack_of_memory_as_fit_error():
@@ -85,14 +100,33 @@ def _stacks_its_own_fit(kind: Any) -> bool:
 
 
 def fit_many(detectors: Sequence[D], Xs: Sequence[Any], X_vals: Sequence[Any] | None = None) -> list[D]:
-    """Fit each detector on its own `X`, and return the detectors. Those that share a shape train as one stack.
+    """Fit many detectors at once. Those whose models have the same shape train as one stack, which is far faster.
 
-    A fit that diverges or does not fit in memory fails alone: a warning gives the reason, and so does any
-    use of that detector. Any other error, such as invalid input, is raised once the rest are fitted.
+    A fit that diverges or runs out of memory fails alone: a warning gives the reason, and so does any use of that
+    detector. Any other error, such as invalid input, is raised once the rest are fitted.
 
-    >>> from pyqad import MAF
+    Parameters
+    ----------
+    detectors : sequence of detectors
+        The detectors, of any classes. Each must be an object of its own.
+    Xs : sequence of tables
+        The training rows of each detector. The same table may be given several times.
+    X_vals : sequence of tables, default=None
+        The normal validation rows of each detector, or None for one that should hold rows out itself.
+
+    Returns
+    -------
+    list
+        The same detectors, fitted.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pyqad
     >>> X = np.random.default_rng(0).normal(size=(200, 3))
-    >>> detectors = fit_many([MAF(max_iter=20, random_state=seed) for seed in range(5)], [X] * 5)
+    >>> detectors = [pyqad.MAF(max_iter=20, random_state=seed) for seed in range(5)]
+    >>> [detector.n_iter_ for detector in pyqad.fit_many(detectors, [X] * 5)]
+    [20, 20, 20, 20, 20]
     """
     detectors = list(detectors)
     X_vals = [None] * len(detectors) if X_vals is None else X_vals
@@ -119,7 +153,7 @@ def checked_scores(detector: Detector, X: NDArray) -> NDArray:
 
 
 def handed_over(detector: Detector, X: NDArray) -> NDArray:
-    """The host keeps using its rows, so a detector that may write into its input gets a copy."""
+    """The rows as a detector may have them. The host keeps using its own, so a user's detector gets a copy."""
     return X if type(detector).__module__.startswith("pyqad.") else X.copy()
 
 
@@ -133,6 +167,7 @@ def show_anomalies(detector: Detector, outcome: Outcome, anomalies: NDArray) -> 
 
 
 def summary_of(detector: Detector) -> dict[str, Any]:
+    """The size, the steps and the end of a fit, under the names that a record has for them."""
     steps = getattr(detector, "n_iter_", None)
     return {
         "npars": int(getattr(detector, "n_params_", None) or 0),

@@ -3,6 +3,8 @@
 import numpy as np
 
 import pyqad
+from pyqad.catalogue import MODELS
+from pyqad.detectors.neural import DensityDetector, NeuralDetector
 from pyqad.nodes import Affine, Layers, Leaf, Product, Sum, Transform
 
 
@@ -45,6 +47,14 @@ STACKED = DENSITIES | {
 }
 # One setting of each class, for any number of features.
 PLAIN = ["maf", "realnvp", "ffjord", "planar", "radial", "sptn-all", "spn", "svdd", "autoencoder", "pca"]
+
+# A stacked model with no settings above is held to the laws of its kind with its defaults.
+for name, entry in MODELS.items():
+    kind = entry.load()
+    if issubclass(kind, NeuralDetector) and all(kind is not listed for listed, _ in STACKED.values()):
+        PLAIN.append(name)
+        for table, belongs in ((FLOWS, entry.is_flow), (DENSITIES, issubclass(kind, DensityDetector)), (STACKED, True)):
+            table.update({name: (kind, {})} if belongs else {})
 
 
 def make(name, **overrides):

@@ -47,7 +47,7 @@ def test_a_step_stays_on_the_device_and_never_waits_for_it(name, monkeypatch):
     shape = replace(jobs[0].shape, device=torch.device("meta"))
     monkeypatch.setitem(loop.MAX_RECORDED_WEIGHTS, "meta", 0)
     stack, rows = Stack(members, shape), Rows(members, shape)
-    trainer = loop.Trainer(stack, rows, shape, loop.quantile_loss(members, shape.batchsize, stack.weights))
+    trainer = loop.Trainer(stack, rows, shape)
     batch = next(rows.batches(members, 1, probes=stack.model.needs_probe))
     with OffDevice() as watch:
         losses = trainer._step(batch)

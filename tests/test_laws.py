@@ -1,5 +1,6 @@
 """What must hold of every model, whatever it has learnt."""
 
+import sys
 from functools import cache
 
 import numpy as np
@@ -160,3 +161,20 @@ def test_hutchinsons_estimate_averages_to_the_exact_trace():
     estimates = [flow.blocks[0].dynamics(probe)(x)[1] for probe in signs]
     assert not torch.allclose(*estimates)
     np.testing.assert_allclose(sum(estimates) / 2, flow.blocks[0].dynamics()(x)[1], atol=1e-12)
+
+
+@pytest.mark.parametrize("part", ["import", "Recorder", "_role", "_bound_calls", "_call"])
+def test_training_goes_on_alike_if_recording_a_step_fails(part, monkeypatch):
+    def scores():
+        return make("maf", max_iter=8, dtype="float64").fit(ROWS[:100]).scorer_.score(ROWS[:20])
+
+    def fail(*_):
+        raise AttributeError("PyTorch has changed")
+
+    recorded = scores()
+    if part == "import":
+        monkeypatch.setitem(sys.modules, "pyqad.training.tape", None)
+    else:
+        monkeypatch.setattr(f"pyqad.training.tape.{part}", (lambda *_: fail) if part == "_call" else fail)
+    with pytest.warns(RuntimeWarning, match="without recorded steps"):
+        np.testing.assert_allclose(scores(), recorded, rtol=1e-9)

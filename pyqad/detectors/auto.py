@@ -20,7 +20,7 @@ from pyqad.detectors.evidence import (
 )
 from pyqad.detectors.flows import MAF
 from pyqad.detectors.model_files import State, nest, unnest
-from pyqad.detectors.neural import twin_key
+from pyqad.detectors.neural import training_key
 from pyqad.detectors.partition import HoldOut, Partition
 from pyqad.detectors.repeats import Repeats, without_copies
 from pyqad.errors import FitError
@@ -38,19 +38,38 @@ VISITS, WIDE_TABLE = 20, 25
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class AutoDetector(ValidatingDetector):
-    """A neighbour density, two flows and broad reference densities, in one score. See docs/models.md.
+    """The detector that needs no tuning. It joins distances to neighbours, two flows and broad densities in one score.
 
-    Its score is not a normalised density, and its model file holds up to 10,000 of the training rows.
-    `ValidatingDetector` and `OutlierDetector` list the other hyperparameters.
+    Its score is not a normalised density, and its model file holds up to 10,000 of the training rows. docs/models.md
+    describes the score.
 
     Parameters
     ----------
-    max_iter : training steps of the flows.
-    max_labels : how many of its validation anomalies a study, or GenerativeAD.jl, gives to `learn_anomalies`.
-    device : where the flows run.
+    max_iter : int
+        The training steps of the flows.
+    max_labels : int
+        How many of its validation anomalies a study, or GenerativeAD.jl, gives to `learn_anomalies`.
+    device : str
+        Where the flows run: "cpu", "cuda", "cuda:N", or "auto" for a GPU if there is one.
 
-    >>> X = np.random.default_rng(0).normal(size=(500, 3))
-    >>> AutoDetector(random_state=0).fit(X).predict([[0, 0, 0], [9, 9, 9]])
+    Attributes
+    ----------
+    n_iter_ : int
+        The training steps that each flow took.
+    n_params_ : int
+        The weights of the flows, and the cells of the rows that it keeps.
+
+    References
+    ----------
+    The combination is pyqad's own. `MAF`, `KNN` and `LOF` name the papers behind its parts.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pyqad
+    >>> X = np.random.default_rng(0).normal(size=(200, 3))
+    >>> detector = pyqad.AutoDetector(max_iter=50, random_state=0).fit(X)
+    >>> detector.predict([[0, 0, 0], [9, 9, 9]])
     array([ 1, -1])
     """
 
@@ -70,9 +89,24 @@ class AutoDetector(ValidatingDetector):
     }
 
     def fit(self, X: Any, y: Any = None, *, X_val: Any = None, y_val: Any = None) -> Self:
-        """Learn from `X`, which may hold some unlabelled anomalies. `y` is ignored.
+        """Learn from `X`, which may hold some unlabelled anomalies.
 
-        The rows of `X_val` are normal, but for those that `y_val` marks with 1: they go to `learn_anomalies`.
+        Parameters
+        ----------
+        X : array or data frame of shape (rows, features)
+            The training rows, which should be mostly normal. All cells must be finite numbers.
+        y : None
+            It is ignored, and only there for scikit-learn.
+        X_val : array or data frame, default=None
+            Rows that set the weights of the evidence and calibrate the alarms. With them, all of `X` trains. Without
+            them, some rows of `X` are held out.
+        y_val : array of shape (rows,), default=None
+            1 for the rows of `X_val` that are anomalies, which go to `learn_anomalies`, and 0 for the others.
+
+        Returns
+        -------
+        self
+            The fitted detector.
         """
         marked = np.zeros(0, bool) if y_val is None else _marked_rows(X_val, y_val)
         if marked.any():
@@ -82,9 +116,19 @@ class AutoDetector(ValidatingDetector):
         return self.learn_anomalies(anomalies) if marked.any() else self
 
     def learn_anomalies(self, X: Any) -> Self:
-        """Reweigh the evidence towards these known anomalies, in place of any given before. Nothing is retrained.
+        """Weigh the evidence towards known anomalies, in place of any that were given before. Nothing is retrained.
 
         Rows far beyond all normal ones still score as anomalies, however unlike the known ones they are.
+
+        Parameters
+        ----------
+        X : array or data frame of shape (rows, features)
+            The anomalies.
+
+        Returns
+        -------
+        self
+            The detector.
         """
         self._require_fit()
         if not hasattr(self, "rows_"):
@@ -100,15 +144,16 @@ class AutoDetector(ValidatingDetector):
 
     @staticmethod
     def fit_stack(detectors: Sequence["AutoDetector"], Xs: Sequence[Any], X_vals: Sequence[Any]) -> list[Outcome]:
+        """Fit each detector on its table. The flows of all of them train in stacks."""
         outcomes = [attempt(each._start, X, X_val) for each, X, X_val in zip(detectors, Xs, X_vals, strict=True)]
-        twins: dict[object, list[int]] = defaultdict(list)  # they differ only in the labels that they will get
+        alike: dict[object, list[int]] = defaultdict(list)  # they differ only in the labels that they will get
         for index, each in enumerate(detectors):
             if outcomes[index].error is None:
-                twins[twin_key(each, Xs[index], X_vals[index])].append(index)
-        leaders = [detectors[group[0]] for group in twins.values()]
+                alike[training_key(each, Xs[index], X_vals[index])].append(index)
+        leaders = [detectors[group[0]] for group in alike.values()]
         jobs = [(flow, each.rows_.train, each.rows_.stopping[:1]) for each in leaders for flow in each.flows_]
         trained = iter(fit_each(*zip(*jobs, strict=True)) if jobs else [])
-        for leader, group in zip(leaders, twins.values(), strict=True):
+        for leader, group in zip(leaders, alike.values(), strict=True):
             flows = [next(trained) for _ in leader.flows_]
             seconds, error = attempt(leader._finish, flows)
             for index in group:
@@ -176,6 +221,7 @@ class AutoDetector(ValidatingDetector):
         return -np.concatenate([self._weigh(self.evidence_.terms(part)) for part in parts])
 
     def _weigh(self, terms: NDArray) -> NDArray:
+        """The anomaly score. Beyond the edge of the normal rows, labels can raise it but never lower it."""
         unlabelled = terms[:, : len(self.weights_)] @ self.weights_
         if not hasattr(self, "labelled_weights_"):
             return unlabelled

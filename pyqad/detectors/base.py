@@ -1,13 +1,14 @@
 """What all detectors share: checking their input, their fitted state, and the way from scores to alarms."""
 
+import hashlib
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from numbers import Integral, Number, Real
 from os import PathLike
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +20,7 @@ from sklearn.utils.validation import validate_data
 
 from pyqad.detectors import model_files
 from pyqad.detectors.calibration import Calibration, Calibrator
+from pyqad.detectors.docstrings import completed_docstring
 from pyqad.detectors.explanations import Explainer, ExplainerOnDemand
 from pyqad.detectors.model_files import State, nest, unnest
 from pyqad.detectors.partition import Partition
@@ -29,6 +31,8 @@ from pyqad.sklearn_private import SHARE
 
 FLOATS = (np.float64, np.float32)
 MAX_SPARSE_CELLS = 2_000_000_000
+EXPLAINER_ROWS = 2000
+FREE_AFTER_FIT = ("alpha", "device")  # these parameters change nothing that was learnt
 
 
 def checked_training_rows(detector: BaseEstimator, X: Any, minimum: int) -> NDArray:
@@ -71,11 +75,8 @@ def dense(X: Any) -> Any:
     return X.toarray()
 
 
-FREE_AFTER_FIT = ("alpha", "device")  # these change nothing that was learnt
-
-
 def _same(now: Any, then: Any) -> bool:
-    """Pickling keeps one object one, but makes new numbers and texts."""
+    """Whether a parameter is unchanged. After pickling, a number or a text is equal to what it was, not identical."""
     return now is then or (isinstance(then, Number | str | tuple | list) and type(now) is type(then) and now == then)
 
 
@@ -86,6 +87,13 @@ class StatefulDetector(BaseEstimator, ABC):
     _plain_state: ClassVar[tuple[str, ...]] = ()
     _fitted_parameters: dict[str, Any]
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if cls.__doc__ and cls.__module__.startswith("pyqad."):
+            cls.__doc__ = completed_docstring(
+                cls, [base for base in cls.__mro__[1:] if issubclass(base, StatefulDetector)]
+            )
+
     @abstractmethod
     def _get_own_state(self) -> State: ...
 
@@ -93,10 +101,17 @@ class StatefulDetector(BaseEstimator, ABC):
     def _set_own_state(self, state: State) -> None: ...
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write an HDF5 file that `pyqad.load` reads."""
+        """Write the fitted detector to an HDF5 file that `pyqad.load` reads.
+
+        Parameters
+        ----------
+        path : str or path
+            The file. One that exists is replaced, whole or not at all.
+        """
         model_files.save(self, path)
 
     def get_state(self) -> State:
+        """Return all that the fit has learnt, as a dictionary of arrays."""
         self._require_fit()
         now = self.get_params(deep=False)
         if changed := [name for name, value in self._fitted_parameters.items() if not _same(now[name], value)]:
@@ -107,6 +122,7 @@ class StatefulDetector(BaseEstimator, ABC):
         return nest("attributes", plain) | self._get_own_state()
 
     def set_state(self, state: State) -> None:
+        """Become the fitted detector whose `get_state` gave `state`. The parameters must be the same."""
         self._forget_fit()
         for name, value in unnest("attributes", state).items():
             if name == "feature_names_in_":
@@ -146,9 +162,7 @@ class StatefulDetector(BaseEstimator, ABC):
             raise NotFittedError(f"this {type(self).__name__} is not fitted yet; call fit first")
 
 
-EXPLAINER_ROWS = 2000
-
-
+# A dataclass gives scikit-learn the signature that it reads, with no subclass repeating the shared hyperparameters.
 @dataclass(kw_only=True, eq=False, repr=False)
 class OutlierDetector(OutlierMixin, StatefulDetector, ABC):
     """A scikit-learn outlier detector whose p-values and alarms come from rows that its model has not seen.
@@ -157,7 +171,17 @@ class OutlierDetector(OutlierMixin, StatefulDetector, ABC):
 
     Parameters
     ----------
-    alpha : the share of normal rows that `predict` flags at most. It can be changed after the fit.
+    alpha : float
+        The share of normal rows that `predict` flags at most. It can be changed after the fit.
+
+    Attributes
+    ----------
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : ndarray of str
+        The names of the features, if the training table had names.
+    offset_ : float
+        The lowest score that raises no alarm at the level `alpha`.
     """
 
     alpha: float = 0.05
@@ -175,30 +199,81 @@ class OutlierDetector(OutlierMixin, StatefulDetector, ABC):
         """The fitted model's own scores of rows that are already checked, higher for more normal ones."""
 
     def score_samples(self, X: Any) -> NDArray:
-        """Higher is more normal. For a density, the log-density in the units of `X`.
+        """Score each row, higher for more normal ones. A density gives its logarithm, in the units of `X`.
 
         A row of the training table gets the score of a model that never saw it, unless `fit` was given `X_val`.
+
+        Parameters
+        ----------
+        X : array or data frame of shape (rows, features)
+            The rows, with the columns that the detector was fitted on.
+
+        Returns
+        -------
+        ndarray of shape (rows,)
+            The scores.
         """
         X = self._checked(X)
         return self._score_rows(X) if self.in_sample_ else self.calibrator_.held_out_scores(self, X)
 
     def anomaly_score(self, X: Any) -> NDArray:
-        """The negative of `score_samples`."""
+        """Score each row, higher for more anomalous ones, as GenerativeAD.jl and PyOD do.
+
+        Parameters
+        ----------
+        X : array or data frame of shape (rows, features)
+            The rows, with the columns that the detector was fitted on.
+
+        Returns
+        -------
+        ndarray of shape (rows,)
+            The negative of `score_samples`.
+        """
         return -self.score_samples(X)
 
     def p_values(self, X: Any) -> NDArray:
-        """For each row, the share of normal rows that are at least as unusual."""
+        """Give each row the share of normal rows that are at least as unusual.
+
+        Parameters
+        ----------
+        X : array or data frame of shape (rows, features)
+            The rows, with the columns that the detector was fitted on.
+
+        Returns
+        -------
+        ndarray of shape (rows,)
+            The p-values. They do not depend on `alpha`.
+        """
         scores = self._judged_rows(self._checked(X))
         return self._calibration().p_values(scores)
 
     def predict(self, X: Any) -> NDArray:
-        """-1 for the rows whose p-value is at most `alpha`, and +1 for the others."""
+        """Decide which rows are anomalies.
+
+        Parameters
+        ----------
+        X : array or data frame of shape (rows, features)
+            The rows, with the columns that the detector was fitted on.
+
+        Returns
+        -------
+        ndarray of shape (rows,)
+            -1 for the rows whose p-value is at most `alpha`, and +1 for the others.
+        """
         return np.where(self.p_values(X) <= self._checked_alpha(), -1, 1)
 
     def decision_function(self, X: Any) -> NDArray:
-        """Negative for the rows that `predict` flags.
+        """Give each row a number that is negative exactly where `predict` finds an anomaly.
 
-        It is `score_samples` less `offset_`, and lower still for a row with a value beyond its column's fence.
+        Parameters
+        ----------
+        X : array or data frame of shape (rows, features)
+            The rows, with the columns that the detector was fitted on.
+
+        Returns
+        -------
+        ndarray of shape (rows,)
+            `score_samples` less `offset_`, and lower still for a row with a value beyond its column's fence.
         """
         return self._judged_rows(self._checked(X)) - self.offset_
 
@@ -208,11 +283,22 @@ class OutlierDetector(OutlierMixin, StatefulDetector, ABC):
         return self._calibration().threshold(self._checked_alpha())
 
     def explain(self, X: Any) -> NDArray:
-        """Rows × features: how far each row's score would rise if only that cell took its most plausible value."""
+        """Say how much each cell is to blame for its row's score.
+
+        Parameters
+        ----------
+        X : array or data frame of shape (rows, features)
+            The rows, with the columns that the detector was fitted on.
+
+        Returns
+        -------
+        ndarray of shape (rows, features)
+            How far the row's score would rise if only that cell took its most plausible value.
+        """
         return self._explain_rows(self._checked(X))
 
     def calibrate(self) -> Self:
-        """Make the calibration now, rather than when it is first needed. Saving does this too."""
+        """Make the calibration now, rather than when it is first needed, as saving does. Returns the detector."""
         self._require_fit()
         self.calibrator_.complete(self)
         return self
@@ -288,10 +374,8 @@ class OutlierDetector(OutlierMixin, StatefulDetector, ABC):
         return others
 
     def _get_own_state(self) -> State:
-        explainer = self.explainer_.get()
-        return nest("calibration", self.calibrator_.get_state()) | nest(
-            "explainer", vars(explainer) if explainer else {}
-        )
+        state, explainer = nest("calibration", self.calibrator_.get_state()), self.explainer_.get()
+        return state | nest("explainer", vars(explainer) if explainer else {})
 
     def _set_own_state(self, state: State) -> None:
         self.in_sample_ = getattr(self, "in_sample_", False)
@@ -306,8 +390,10 @@ class ValidatingDetector(OutlierDetector, ABC):
 
     Parameters
     ----------
-    validation_fraction : the share of `X` that is held out when `fit` gets no `X_val`.
-    random_state : decides the whole fit.
+    validation_fraction : float
+        The share of the rows that is held out when `fit` gets no `X_val`.
+    random_state : int, RandomState or None
+        The seed of the whole fit. The same seed gives the same model on the same machine.
     """
 
     validation_fraction: float = 0.2
@@ -317,3 +403,29 @@ class ValidatingDetector(OutlierDetector, ABC):
         "validation_fraction": [SHARE],
         "random_state": ["random_state"],
     }
+
+
+T = TypeVar("T")
+REMEMBERED_QUERIES = 4  # a study scores three parts of a split, and a fit its held-out rows
+MAX_REMEMBERED_ROWS = 100_000
+
+
+class Memo(Generic[T]):
+    """Answers a query once for all the detectors that share the work behind it."""
+
+    def __init__(self) -> None:
+        self.users = 0
+        self._answers: dict[tuple[bytes, str], T] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_answers": {}}
+
+    def answer(self, X: NDArray, compute: Callable[[NDArray], T]) -> T:
+        """`compute(X)`, which the caller must not change."""
+        if self.users < 2 or len(X) > MAX_REMEMBERED_ROWS:
+            return compute(X)
+        key = hashlib.sha256(np.ascontiguousarray(X).data).digest(), X.dtype.str
+        if (answer := self._answers.get(key)) is None:
+            answer = compute(X)
+            self._answers = dict([*self._answers.items(), (key, answer)][-REMEMBERED_QUERIES:])
+        return answer

@@ -15,8 +15,7 @@ from sklearn.metrics.pairwise import pairwise_kernels
 from sklearn.neighbors import NearestNeighbors
 from sklearn.svm import OneClassSVM
 
-from pyqad.detectors.base import OutlierDetector, checked_training_rows, checked_validation_rows
-from pyqad.detectors.memo import Memo
+from pyqad.detectors.base import Memo, OutlierDetector, checked_training_rows, checked_validation_rows
 from pyqad.detectors.model_files import State, nest, unnest
 from pyqad.detectors.partition import Partition
 from pyqad.detectors.repeats import Repeats
@@ -43,15 +42,31 @@ def _scaled(scaler: Scaler, X: NDArray) -> NDArray:
 
 
 class Baseline(OutlierDetector, ABC):
-    """Standardises on its training rows, and trains on all of them. `OutlierDetector` explains `alpha`."""
+    """A classical detector. It standardises the columns, and trains on all of its rows."""
 
     def fit(self, X: Any, y: Any = None, *, X_val: Any = None) -> Self:
-        """Learn from all of `X`. The normal rows `X_val` serve only the calibration. `y` is ignored."""
+        """Learn from all rows of `X`.
+
+        Parameters
+        ----------
+        X : array or data frame of shape (rows, features)
+            The training rows, which should be mostly normal. All cells must be finite numbers.
+        y : None
+            It is ignored, and only there for scikit-learn.
+        X_val : array or data frame, default=None
+            Normal rows that serve only to calibrate the alarms.
+
+        Returns
+        -------
+        self
+            The fitted detector.
+        """
         self.fit_stack([self], [X], [X_val])[0].check()
         return self
 
     @staticmethod
     def fit_stack(detectors: Sequence["Baseline"], Xs: Sequence[Any], X_vals: Sequence[Any]) -> list[Outcome]:
+        """Fit each detector on its table. Those on the same table share its scaling and its neighbour search."""
         tables: dict[tuple[int, int], ScaledRows] = {}
         return [attempt(each._fit_on, X, X_val, tables) for each, X, X_val in zip(detectors, Xs, X_vals, strict=True)]
 
@@ -90,10 +105,36 @@ class Baseline(OutlierDetector, ABC):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class OCSVM(Baseline):
-    """One-class SVM. Its cost grows with the square of the rows, so it trains on at most `max_rows`."""
+    """One-class support vector machine.
+
+    Parameters
+    ----------
+    kernel : {"rbf", "sigmoid", "poly", "linear"}
+        The kernel, as in scikit-learn's `OneClassSVM`.
+    gamma : float or None
+        The kernel's coefficient. None makes it one over the number of features.
+    nu : float
+        The most training rows that may lie outside the boundary, as a share.
+    max_rows : int
+        It trains on at most this many evenly spaced rows, because its cost grows with their square.
+
+    References
+    ----------
+    B. Schölkopf and others (2001), Estimating the Support of a High-Dimensional Distribution, Neural Computation
+    13.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pyqad
+    >>> X = np.random.default_rng(0).normal(size=(200, 3))
+    >>> detector = pyqad.OCSVM().fit(X)
+    >>> detector.predict([[0, 0, 0], [9, 9, 9]])
+    array([ 1, -1])
+    """
 
     kernel: str = "rbf"
-    gamma: float | None = None  # 1 / features
+    gamma: float | None = None
     nu: float = 0.5
     max_rows: int = 10_000
 
@@ -133,7 +174,34 @@ class OCSVM(Baseline):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class IForest(Baseline):
-    """Isolation Forest. A model file holds its rows and seed, from which the trees are grown again."""
+    """Isolation Forest. A row is anomalous if random cuts soon separate it from the others.
+
+    Its model file holds the training rows and the seed, from which the trees are grown again.
+
+    Parameters
+    ----------
+    n_estimators : int
+        The number of trees.
+    max_samples : int, float or "auto"
+        The rows that each tree draws, as a number or a share. "auto" is 256, or all if there are fewer.
+    max_features : int or float
+        The features that each tree draws, as a number or a share.
+    random_state : int or None
+        The seed of the trees.
+
+    References
+    ----------
+    F. T. Liu, K. M. Ting and Z.-H. Zhou (2008), Isolation Forest, ICDM.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pyqad
+    >>> X = np.random.default_rng(0).normal(size=(200, 3))
+    >>> detector = pyqad.IForest(n_estimators=20, random_state=0).fit(X)
+    >>> detector.predict([[0, 0, 0], [9, 9, 9]])
+    array([ 1, -1])
+    """
 
     n_estimators: int = 100
     max_samples: int | float | str = "auto"
@@ -207,6 +275,8 @@ class NeighbourSearch:
 
 
 class NeighbourDetector(Baseline, ABC):
+    """A baseline that scores a row by its nearest training rows."""
+
     @abstractmethod
     def _neighbours_wanted(self) -> int: ...
 
@@ -240,9 +310,28 @@ class NeighbourDetector(Baseline, ABC):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class KNN(NeighbourDetector):
-    """Distance to the k nearest training rows (Harmeling et al., 2006); all of them, if there are fewer.
+    """The distance to the k nearest training rows.
 
-    `distance` is "kappa" (to the k-th), "gamma" (the mean distance) or "delta" (to the neighbours' mean).
+    Parameters
+    ----------
+    k : int
+        The number of neighbours. If there are fewer training rows, all of them are taken.
+    distance : {"gamma", "kappa", "delta"}
+        The anomaly score is the mean distance to the neighbours ("gamma"), the distance to the farthest of them
+        ("kappa"), or the distance to their mean ("delta").
+
+    References
+    ----------
+    S. Harmeling and others (2006), From Outliers to Prototypes: Ordering Data, Neurocomputing 69.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pyqad
+    >>> X = np.random.default_rng(0).normal(size=(200, 3))
+    >>> detector = pyqad.KNN(k=5).fit(X)
+    >>> detector.predict([[0, 0, 0], [9, 9, 9]])
+    array([ 1, -1])
     """
 
     k: int = 5
@@ -269,10 +358,28 @@ class KNN(NeighbourDetector):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class LOF(NeighbourDetector):
-    """Local outlier factor of new rows (Breunig et al., 2000), as scikit-learn's with `novelty=True`.
+    """Local outlier factor: how much sparser the data is around a row than around its neighbours.
 
-    A neighbourhood holds `n_neighbors` different rows, with all of their repeats, as that paper proposes. Otherwise
-    a row with many repeats would have an infinite density.
+    On a table with no repeated rows, it scores new rows as scikit-learn's does with `novelty=True`.
+
+    Parameters
+    ----------
+    n_neighbors : int
+        The number of different rows in a neighbourhood. Their repeats count too, but take none of these places, or a
+        row with many repeats would have an infinite density.
+
+    References
+    ----------
+    M. M. Breunig and others (2000), LOF: Identifying Density-Based Local Outliers, SIGMOD.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pyqad
+    >>> X = np.random.default_rng(0).normal(size=(200, 3))
+    >>> detector = pyqad.LOF().fit(X)
+    >>> detector.predict([[0, 0, 0], [9, 9, 9]])
+    array([ 1, -1])
     """
 
     n_neighbors: int = 20

@@ -19,12 +19,18 @@ from pyqad.training.members import Member, Recipe, Shape
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class EncoderDetector(NeuralDetector, ABC):
-    """Hyperparameters of the encoding models, beside those of `NeuralDetector`.
+    """A detector whose network maps each row to a code.
 
     Parameters
     ----------
-    hdim, nlayers, activation : width, linear layers and activation of the encoder, and of any decoder.
-    zdim : length of the code.
+    hdim : int
+        The width of the hidden layers.
+    zdim : int or None
+        The length of the code. None makes it a third of the number of features.
+    nlayers : int
+        The linear layers of the encoder, and of the decoder if there is one.
+    activation : str
+        The activation of the hidden layers: "relu", "tanh", "sigmoid", "elu", "softplus", "swish" or "identity".
     """
 
     hdim: int = 64
@@ -42,7 +48,21 @@ class EncoderDetector(NeuralDetector, ABC):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Autoencoder(EncoderDetector):
-    """Reconstruction error of an autoencoder. By default the code is a third as long as the row."""
+    """Autoencoder. A row's anomaly score is the squared error with which its scaled values are reconstructed.
+
+    References
+    ----------
+    I. Goodfellow, Y. Bengio and A. Courville (2016), Deep Learning, MIT Press, chapter 14.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pyqad
+    >>> X = np.random.default_rng(0).normal(size=(200, 3))
+    >>> detector = pyqad.Autoencoder(max_iter=50, random_state=0).fit(X)
+    >>> detector.predict([[0, 0, 0], [9, 9, 9]])
+    array([ 1, -1])
+    """
 
     search_space: ClassVar[Space] = {
         "hdim": [64, 32, 128],
@@ -58,11 +78,28 @@ class Autoencoder(EncoderDetector):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class PCA(NeuralDetector):
-    """Distance from a linear subspace: the principal one, or with an interval the one trained from there.
+    """Principal component analysis. A row's anomaly score is its squared distance from a linear subspace.
+
+    With the interval (0, 1) that is the principal subspace, and nothing is trained. With any other interval, training
+    starts from there.
 
     Parameters
     ----------
-    n_components : a number of directions, or a share of the features. At least one direction is left out.
+    n_components : int or float
+        The number of directions in the subspace, or their share of the features. At least one is always left out.
+
+    References
+    ----------
+    K. Pearson (1901), On Lines and Planes of Closest Fit to Systems of Points in Space, Philosophical Magazine 2.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pyqad
+    >>> X = np.random.default_rng(0).normal(size=(200, 3))
+    >>> detector = pyqad.PCA(n_components=1, random_state=0).fit(X)
+    >>> detector.predict([[0, 0, 0], [9, 9, 9]])
+    array([ 1, -1])
     """
 
     n_components: int | float = 0.5
@@ -83,7 +120,7 @@ class PCA(NeuralDetector):
         return np.minimum(super()._score_rows(X), -rounding)
 
     def _memorises(self, rows: int) -> bool:
-        return rows < SAMPLE_ROWS  # it starts from the exact solution for that many rows, with no steps
+        return rows < SAMPLE_ROWS  # however few its steps, it starts from the exact solution for up to that many rows
 
     def _starts_at_optimum(self) -> bool:
         return as_interval(self.interval) == LIKELIHOOD
@@ -101,18 +138,37 @@ SOFT_BOUNDARY_WARMUP = 100
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class DeepSVDD(EncoderDetector):
-    """Deep support vector data description. `EncoderDetector` and `NeuralDetector` list more hyperparameters.
+    """Deep support vector data description. A row's anomaly score is the squared distance of its code from a centre.
 
     Parameters
     ----------
-    objective : "one-class" minimises the mean squared distance from the centre. "soft-boundary" minimises
-        R² + mean(max(0, distance² − R²)) / nu, with R at the (1 − nu) quantile of each batch after a warm-up.
-    nu : the share of rows that the soft boundary leaves outside.
-    ae_iters : steps of pre-training as an autoencoder.
+    objective : {"one-class", "soft-boundary"}
+        "one-class" minimises the mean squared distance. "soft-boundary" minimises R² + mean(max(0, distance² − R²)) /
+        nu after the warm-up, where the radius R leaves the share `nu` of each batch outside.
+    nu : float
+        The share of the rows that the boundary leaves outside.
+    ae_iters : int
+        The steps for which the encoder first trains as part of an autoencoder.
+    zdim : int or None
+        The length of the code. None makes it the number of features.
 
     Attributes
     ----------
-    radius_ : the boundary that leaves `nu` of the training rows outside. `anomaly_score` is distance².
+    radius_ : float
+        The distance that leaves the share `nu` of the training rows outside.
+
+    References
+    ----------
+    L. Ruff and others (2018), Deep One-Class Classification, ICML.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pyqad
+    >>> X = np.random.default_rng(0).normal(size=(200, 3))
+    >>> detector = pyqad.DeepSVDD(max_iter=50, random_state=0).fit(X)
+    >>> detector.predict([[1, 1, 0], [9, 9, 9]])
+    array([ 1, -1])
     """
 
     zdim: int | None = 32

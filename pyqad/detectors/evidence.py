@@ -23,7 +23,7 @@ SAME_ROW = 1e-10  # a squared distance per feature; far above rounding, far belo
 
 
 def neighbour_metric(scaled: NDArray) -> NDArray:
-    """Stretches the directions in which neighbours agree: a small step along them already leaves the data."""
+    """A matrix that stretches the directions in which neighbours agree: a small step along those leaves the data."""
     rows = thin(scaled, METRIC_ROWS)
     indices = NearestNeighbors(n_neighbors=min(5, len(rows) - 1), algorithm="brute").fit(rows).kneighbors()[1]
     return whitening((rows[indices] - rows[:, None]).reshape(-1, rows.shape[1]), ridge=METRIC_RIDGE)
@@ -33,8 +33,8 @@ def neighbour_metric(scaled: NDArray) -> NDArray:
 class NeighbourDensity:
     """Log-distances to the nearest rows. Each is a negative log-density per dimension, up to a constant."""
 
-    rows: NDArray  # in the metric
-    floor: NDArray  # under squared distances, as tables repeat rows
+    rows: NDArray  # the training rows, already multiplied by the metric
+    floor: NDArray  # is added to squared distances, so that a repeated row has a finite logarithm
     sparsity: NDArray  # each row's own mean log-distance
 
     @classmethod
@@ -70,13 +70,14 @@ class NeighbourDensity:
         return NearestNeighbors(n_neighbors=min(NEIGHBOURS + 1, len(self.rows)), algorithm=algorithm).fit(self.rows)
 
 
-RIM_POWERS = (-0.5, 0.0, 1.0)
-# Of the nearest rows, a wide ring of them, their own sparsity, and the three rims. A row is odd if it is far from
-# its neighbours, the more so where they lie close together, and if it is far out along the data's wide directions.
+RIM_POWERS = (-0.5, 0.0, 1.0)  # three ways to measure the distance from the centre; see `whitening`
+# The weights of the six distance terms: to the nearest training rows, to a wider ring of them, among those rows, and
+# from the centre under each of RIM_POWERS. A row scores high when it is far from its nearest training rows, higher
+# still where those lie close together, and high when it is far out along the directions in which the data is wide.
 DISTANCE_WEIGHTS = np.array([0.7, 0.3, -0.5, 0.3, 0.0, 0.0])
-FLOW_WEIGHT = 0.7  # relative to the distances, by the spread of each on normal rows
+FLOW_WEIGHT = 0.7  # of the flows against the distances, once both have the same spread on normal rows
 MIN_ANOMALIES_FOR_A_DENSITY = 5
-PRIOR_STRENGTH = 1.5  # in labelled anomalies
+PRIOR_STRENGTH = 1.5  # the usual weights count as much as this many labelled anomalies
 FARTHEST = 1e30
 
 
@@ -108,7 +109,7 @@ class Evidence:
         return replace(self, anomalous=NeighbourDensity.fit(self._scaled(X) @ self.metric))
 
     def terms(self, X: NDArray) -> NDArray:
-        """The distances, the flows and, once there are labels, the closeness to the labelled anomalies."""
+        """Rows × terms: the distances, the flows' score and, with labels, the closeness to known anomalies."""
         scaled = self._scaled(X)
         placed = scaled @ self.metric
         rims = [np.log1p(10 * np.square(scaled @ rim).mean(1)) / 2 for rim in self.rims]
@@ -122,11 +123,13 @@ class Evidence:
 
 
 def spread_of(values: NDArray) -> float:
+    """The interquartile range, kept away from 0."""
     low, high = np.quantile(values, [0.25, 0.75])
     return max(float(high - low), 0.01)
 
 
 def unlabelled_weights(typical_terms: NDArray) -> NDArray:
+    """The weights of the terms when no anomaly is known, given the terms of some normal rows."""
     return np.append(DISTANCE_WEIGHTS, FLOW_WEIGHT * spread_of(typical_terms[:, :-1] @ DISTANCE_WEIGHTS))
 
 

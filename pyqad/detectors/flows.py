@@ -1,7 +1,7 @@
 """The normalising flows as detectors. Their networks are in `pyqad.models`."""
 
 from abc import ABC
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any, ClassVar
 
@@ -30,16 +30,25 @@ DEFAULT_SPACE: Space = {**DEFAULT_TRAINING, "lr": [3e-3], "max_iter": [1000]}
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class AffineDetector(DensityDetector, ABC):
-    """Hyperparameters of the affine flows, beside those of `NeuralDetector`.
+    """A flow whose steps each shift and scale the features.
 
     Parameters
     ----------
-    nflows, hdim, nlayers : flows in the chain, width of their networks, and linear layers in each network.
-    act_loc : activation of the location network.
-    act_scl : activation of a separate scale network, as in GenerativeAD.jl. With None, the scale is a second
-        head of the location network.
-    bn : batch norm after each flow.
-    init_I : start as the identity.
+    nflows : int
+        The number of steps in the chain.
+    hdim : int
+        The width of the networks that give each step's shift and scale.
+    nlayers : int
+        The linear layers of each network, at least 2.
+    act_loc : str
+        The activation of the shift's network: "relu", "tanh", "sigmoid", "elu", "softplus", "swish" or "identity".
+    act_scl : str or None
+        The activation of a separate network for the scale, as in GenerativeAD.jl. With None, which is faster, the
+        scale is a second output of the network for the shift.
+    bn : bool
+        Whether a batch normalisation follows each step.
+    init_I : bool
+        Whether each step starts as the identity.
     """
 
     nflows: int = 4
@@ -63,15 +72,27 @@ class AffineDetector(DensityDetector, ABC):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class MAF(AffineDetector):
-    """Masked autoregressive flow. `AffineDetector` and `NeuralDetector` list the other hyperparameters.
+    """Masked autoregressive flow.
+
+    Each step shifts and scales every feature by amounts that a masked network computes from the features before it.
 
     Parameters
     ----------
-    ordering : "natural" alternates the columns' order with its reverse; "random" draws one for each flow.
+    ordering : {"natural", "random"}
+        "natural" alternates the order of the columns with its reverse. "random" draws an order for each step.
 
+    References
+    ----------
+    G. Papamakarios, T. Pavlakou and I. Murray (2017), Masked Autoregressive Flow for Density Estimation,
+    arXiv:1705.07057.
+
+    Examples
+    --------
     >>> import numpy as np
-    >>> X = np.random.default_rng(0).normal(size=(500, 3))
-    >>> MAF(interval=(0.05, 1), max_iter=100, random_state=0).fit(X).predict([[0, 0, 0], [9, 9, 9]])
+    >>> import pyqad
+    >>> X = np.random.default_rng(0).normal(size=(200, 3))
+    >>> detector = pyqad.MAF(interval=(0.05, 1), max_iter=50, random_state=0).fit(X)
+    >>> detector.predict([[0, 0, 0], [9, 9, 9]])
     array([ 1, -1])
     """
 
@@ -89,11 +110,27 @@ class MAF(AffineDetector):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class RealNVP(AffineDetector):
-    """Affine coupling flow. `AffineDetector` and `NeuralDetector` list the other hyperparameters.
+    """Affine coupling flow.
+
+    Each step shifts and scales one half of the features by amounts that a network computes from the other half.
 
     Parameters
     ----------
-    tanhscaling : pass the log-scale through a tanh with a learnt gain and offset.
+    tanhscaling : bool
+        Whether the logarithm of the scale passes through a tanh with a learnt gain and offset.
+
+    References
+    ----------
+    L. Dinh, J. Sohl-Dickstein and S. Bengio (2017), Density Estimation Using Real NVP, arXiv:1605.08803.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pyqad
+    >>> X = np.random.default_rng(0).normal(size=(200, 3))
+    >>> detector = pyqad.RealNVP(max_iter=50, random_state=0).fit(X)
+    >>> detector.predict([[0, 0, 0], [9, 9, 9]])
+    array([ 1, -1])
     """
 
     tanhscaling: bool = False
@@ -111,7 +148,26 @@ class RealNVP(AffineDetector):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class PlanarFlow(DensityDetector):
-    """A chain of `nflows` steps that each bend space across a plane. See `NeuralDetector` for the rest."""
+    """Planar flow: a chain of steps that each bend space across a plane.
+
+    Parameters
+    ----------
+    nflows : int
+        The number of steps in the chain.
+
+    References
+    ----------
+    D. J. Rezende and S. Mohamed (2015), Variational Inference with Normalizing Flows, arXiv:1505.05770.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pyqad
+    >>> X = np.random.default_rng(0).normal(size=(200, 3))
+    >>> detector = pyqad.PlanarFlow(nflows=4, max_iter=50, random_state=0).fit(X)
+    >>> detector.predict([[0, 0, 0], [9, 9, 9]])
+    array([ 1, -1])
+    """
 
     nflows: int = 16
     lr: float = 1e-2
@@ -125,7 +181,21 @@ class PlanarFlow(DensityDetector):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class RadialFlow(PlanarFlow):
-    """A chain of `nflows` steps that each stretch space around a point. See `NeuralDetector` for the rest."""
+    """Radial flow: a chain of steps that each stretch space around a point.
+
+    References
+    ----------
+    D. J. Rezende and S. Mohamed (2015), Variational Inference with Normalizing Flows, arXiv:1505.05770.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pyqad
+    >>> X = np.random.default_rng(0).normal(size=(200, 3))
+    >>> detector = pyqad.RadialFlow(nflows=4, max_iter=50, random_state=0).fit(X)
+    >>> detector.predict([[0, 0, 0], [9, 9, 9]])
+    array([ 1, -1])
+    """
 
     def _architecture(self, features: int) -> RankOneArchitecture:
         return RankOneArchitecture(self.nflows, radial=True)
@@ -137,17 +207,42 @@ SMOOTH_ACTIVATIONS = ["tanh", "sigmoid", "elu", "softplus", "identity"]
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class FFJORD(DensityDetector):
-    """Continuous normalising flow. `NeuralDetector` lists the other hyperparameters.
+    """Continuous normalising flow.
+
+    A network gives a vector field, and a row moves along it for one unit of time. The trace of the field's Jacobian
+    says how the density changes on the way.
 
     Parameters
     ----------
-    nblocks : differential equations in the chain.
-    nhidden : hidden-to-hidden layers of each vector field, so it has nhidden + 1 hidden layers.
-    hdim, size_hidden : the width is features × size_hidden, as published, or hdim if size_hidden is None.
-    activation : "tanh", "sigmoid", "elu", "softplus" or "identity".
-    trace : what gradients come from: "exact", "hutchinson", or "auto", which is exact while that has a closed
-        form (nhidden ≤ 1). Scores, validation and the ranking of a quantile loss always use the exact trace.
-    max_steps : the most solver steps per block for a row's score. Training takes at most an eighth of it.
+    nblocks : int
+        The number of vector fields in the chain.
+    nhidden : int
+        The hidden-to-hidden layers of each field, which therefore has nhidden + 1 hidden layers.
+    hdim : int
+        The width of the hidden layers, if `size_hidden` is None.
+    size_hidden : int or None
+        Makes the width this many times the number of features, as in the thesis.
+    activation : {"tanh", "sigmoid", "elu", "softplus", "identity"}
+        The activation of the hidden layers. Its slope must be continuous, which rules out relu.
+    trace : {"auto", "exact", "hutchinson"}
+        Whether gradients come from the exact trace or from Hutchinson's estimate. "auto" takes the exact one while
+        it has a closed form, which is up to nhidden=1. Scores, validation and the ranking of a batch are always exact.
+    max_steps : int
+        The most solver steps that one field may take for a row's score. Training takes at most an eighth of them.
+
+    References
+    ----------
+    W. Grathwohl and others (2019), FFJORD: Free-form Continuous Dynamics for Scalable Reversible Generative Models,
+    arXiv:1810.01367.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pyqad
+    >>> X = np.random.default_rng(0).normal(size=(200, 3))
+    >>> detector = pyqad.FFJORD(hdim=16, max_iter=20, random_state=0).fit(X)
+    >>> detector.predict([[0, 0, 0], [9, 9, 9]])
+    array([ 1, -1])
     """
 
     nblocks: int = 1
@@ -186,5 +281,5 @@ class FFJORD(DensityDetector):
         )
 
     def _node_architecture(self, features: int) -> Architecture:
-        self.trace = "exact"  # a network cannot pass an estimate's random signs down to its nodes
-        return super()._node_architecture(features)
+        # A network cannot pass the random signs of Hutchinson's estimate down to its nodes.
+        return replace(super()._node_architecture(features), hutchinson=False)  # type: ignore[call-arg]

@@ -33,7 +33,8 @@ from pyqad.training.members import Member, Recipe, Shape
 
 A = TypeVar("A", bound=Architecture)
 ACTIVATION = StrOptions(set(ACTIVATIONS))
-AFTER_TRAINING = {"alpha", "reference", "reference_power"}
+DEGREES_OF_FREEDOM = 5  # of the reference density, whose tails must be heavy for the ratio to fall far from the data
+AFTER_TRAINING = {"alpha", "reference", "reference_power"}  # the parameters that training does not read
 REFERENCES: Space = {"reference": [0.0, 0.4, -1.0, 2.0, -3.0], "reference_power": [-1.0, 1.0]}
 # On tables, noise guards against overfitting better than stopping on the validation likelihood does.
 DEFAULT_TRAINING: Space = {**REFERENCES, "noise": [0.1, 0.3], "patience": [None]}
@@ -48,33 +49,56 @@ PUBLISHED_TRAINING: Space = {
 }
 
 
-# A dataclass gives scikit-learn the signature it reads, with no subclass repeating the shared hyperparameters.
 @dataclass(kw_only=True, eq=False, repr=False)
 class NeuralDetector(ValidatingDetector, ABC):
-    """Hyperparameters that all stacked models share, beside those of `ValidatingDetector`.
+    """A detector whose model is a PyTorch module that trains in a stack, under the quantile-interval loss.
 
     Parameters
     ----------
-    interval : the quantiles of each batch, by ascending score, whose rows the loss keeps. (0, 1) is maximum
-        likelihood.
-    warmup : before the interval applies, train on all rows until that stops gaining, for at most this many steps,
-        half of `max_iter` and half of `max_train_time`. 0 applies it from the first step, as published.
-    stop_on : validate on the interval's own "loss", or on the "likelihood" of all rows, as published.
-    batchsize, lr : rows per step, drawn with replacement, and Adam's learning rate.
-    wreg : weight decay per step, not multiplied by `lr`.
-    noise : standard deviation of the noise added to the scaled training rows; a floor for the variance.
-    max_iter, max_train_time : limits in steps, and in seconds of this fit's share of its stack.
-    check_interval : steps between validations. None keeps validation a small part of the fit.
-    patience : stop after this many validations with no gain, and restore the best weights. None runs exactly
+    interval : tuple of two floats
+        The loss ranks each batch by ascending score, and keeps the rows between these two quantiles. (0, 1) keeps
+        all rows, which for a density is maximum likelihood.
+    warmup : int
+        The most steps that train on all rows before the interval applies. The warm-up ends sooner when it stops
+        gaining, and at half of `max_iter` or of `max_train_time`. The thesis has 0.
+    stop_on : {"loss", "likelihood"}
+        What early stopping watches: the interval's own loss, or the likelihood of all rows, as in the thesis.
+    batchsize : int
+        The rows of one training step. They are drawn with replacement.
+    lr : float
+        The learning rate of Adam.
+    wreg : float
+        The weight decay per step. As in GenerativeAD.jl, it is not multiplied by `lr`.
+    noise : float
+        The standard deviation of the noise that is added to the scaled training rows. It keeps the model from
+        collapsing onto discrete or constant columns, and guards against overfitting.
+    max_iter : int
+        The most training steps.
+    max_train_time : float or None
+        The most seconds of training. A member of a stack is charged its share of the stack's time.
+    check_interval : int or None
+        The steps between two checks on the validation rows. None chooses enough to keep checking a small part of
+        the fit.
+    patience : int or None
+        Training stops after this many checks with no gain, and goes back to the best weights. None runs exactly
         `max_iter` steps and keeps the last weights.
-    random_state, init_seed : seeds of the batches and of the initial weights. Either stands in for the other.
-    device : "auto", "cpu", "cuda" or "cuda:N".
-    dtype : "float32" or "float64".
+    init_seed : int or None
+        A separate seed for the initial weights. If only one of this and `random_state` is given, it serves as both.
+    device : str
+        Where the model runs: "cpu", "cuda", "cuda:N", or "auto" for a GPU if there is one.
+    dtype : {"float32", "float64"}
+        The precision of the weights.
 
     Attributes
     ----------
-    history_ : "training_loss" at each step, and "validation_loss" at each "validation_loss_step".
-    n_iter_, n_params_, stop_reason_ : steps taken, trained weights, and "patience", "max_iter" or "time".
+    history_ : dict of ndarray
+        "training_loss" at each step, and "validation_loss" at each step in "validation_loss_step".
+    n_iter_ : int
+        The training steps that were taken.
+    n_params_ : int
+        The number of trained weights.
+    stop_reason_ : {"patience", "max_iter", "time"}
+        Why the training ended.
     """
 
     interval: Interval = LIKELIHOOD
@@ -105,7 +129,7 @@ class NeuralDetector(ValidatingDetector, ABC):
         "max_train_time": [Range(Real, 0, np.inf, closed="right"), None],
         "check_interval": [COUNT, None],
         "patience": [COUNT, None],
-        "init_seed": [Range(Integral, 0, None, closed="left"), None],
+        "init_seed": [COUNT_OR_ZERO, None],
         "device": [str, torch.device],
         "dtype": [StrOptions({"float32", "float64"})],
     }
@@ -114,15 +138,33 @@ class NeuralDetector(ValidatingDetector, ABC):
     def _architecture(self, features: int) -> Architecture: ...
 
     def fit(self, X: Any, y: Any = None, *, X_val: Any = None) -> Self:
-        """Train on all of `X` and validate on the normal rows `X_val`; without them, hold out rows of `X`."""
+        """Train the model.
+
+        Parameters
+        ----------
+        X : array or data frame of shape (rows, features)
+            The training rows, which should be mostly normal. All cells must be finite numbers.
+        y : None
+            It is ignored, and only there for scikit-learn.
+        X_val : array or data frame, default=None
+            Normal rows that stop the training and calibrate the alarms. With them, all of `X` trains. Without them,
+            some rows of `X` are held out.
+
+        Returns
+        -------
+        self
+            The fitted detector.
+        """
         self.fit_stack([self], [X], [X_val])[0].check()
         return self
 
     @staticmethod
     def fit_stack(detectors: Sequence[NeuralDetector], Xs: Sequence[Any], X_vals: Sequence[Any]) -> list[Outcome]:
+        """Fit each detector on its table. Those whose models have the same shape train as one stack."""
         return fit_in_stacks(detectors, Xs, X_vals)
 
     def stacking(self, rows: int, features: int) -> Stacking:
+        """Tell a study's planner which fits on a table of this size can share a stack, and what one costs."""
         shape = self._shape(*given_sizes(rows, rows // 3), features)
         footprint = shape.architecture.footprint(features)
         seconds_per_step = 1e-4 + 1e-10 * self.batchsize * footprint.products_per_row
@@ -141,12 +183,13 @@ class NeuralDetector(ValidatingDetector, ABC):
         return self.scorer_.score(X)
 
     def get_model_state(self) -> State:
-        """The weights and the scaling: all that `scorer_` needs."""
+        """Return only the weights and the scaling, for a detector that keeps this one as a part."""
         weights = {name: tensor.numpy() for name, tensor in self.scorer_.model.state_dict().items()}
         return nest("weights", weights) | nest("scaler", vars(self.scorer_.scaler))
 
     @default_torch_state()
     def set_model_state(self, state: State, features: int) -> None:
+        """Take back what `get_model_state` gave, for a table with so many features."""
         shape = self._shape(1, 1, features)
         model = shape.architecture.build(torch.zeros(features, 1), np.random.default_rng(0)).to(shape.dtype)
         model.load_state_dict({name: torch.from_numpy(array) for name, array in unnest("weights", state).items()})
@@ -161,7 +204,7 @@ class NeuralDetector(ValidatingDetector, ABC):
         self.history_ = unnest("history", state)
 
     def _architecture_from_fields(self, kind: type[A], **derived: Any) -> A:
-        """The architecture whose other fields are the hyperparameters of the same names."""
+        """Make an architecture. Each field that is not given in `derived` takes the hyperparameter of the same name."""
         return kind(**{f.name: getattr(self, f.name) for f in fields(kind) if f.name not in derived}, **derived)
 
     def _is_narrow(self) -> bool:
@@ -175,7 +218,8 @@ class NeuralDetector(ValidatingDetector, ABC):
         as_interval(self.interval)
         architecture = self._architecture(features)
         calibration_rows = min(rows, architecture.calibration_rows)
-        # A row costs a step about three times what it costs a check. Powers of two let similar tables stack.
+        # Checks are spaced so that they cost a small part of the steps between them. The interval is rounded to
+        # a power of two, so that tables of similar size get the same one and can share a stack.
         checked = validation_rows * architecture.validation_cost + calibration_rows
         automatic = 10 * 2 ** max(0, math.ceil(math.log2(max(1, checked) / (5 * self.batchsize))))
         return Shape(
@@ -203,7 +247,7 @@ class NeuralDetector(ValidatingDetector, ABC):
         )
 
     def _training(self) -> Hashable:
-        """Equal for detectors that differ only in what they do with a trained model."""
+        """A key that is equal for detectors which differ only in what they do with a trained model."""
         values = (value for name, value in self.get_params(deep=False).items() if name not in AFTER_TRAINING)
         return type(self), *(value if isinstance(value, Hashable) else repr(value) for value in values)
 
@@ -217,7 +261,10 @@ class NeuralDetector(ValidatingDetector, ABC):
         self._mark_fitted()
 
     def _memorises(self, rows: int) -> bool:
-        """A model measurably favours its training rows once its visits to each, times its weights for each, pass 1."""
+        """Whether the trained model is likely to score its training rows higher than new ones.
+
+        In trials that began to show where the visits to each row, times the weights per row, passed 1.
+        """
         visits = self.n_iter_ * self.batchsize / rows
         return visits >= 1 and visits * self.n_params_ / rows >= 1
 
@@ -228,9 +275,11 @@ class DensityDetector(NeuralDetector, ABC):
 
     Parameters
     ----------
-    reference : with a weight other than 0, the score is log p − reference · log q, where q is a broad Student's t
-        around the training rows. Positive weights find anomalies in the gaps of the data; negative, at its rim.
-    reference_power : the covariance of q is that of the training rows, to this power. 0 is a sphere.
+    reference : float
+        With a weight other than 0, the score is log p − reference · log q, where q is a broad Student's t around the
+        training rows. Positive weights find anomalies in the gaps of the data, and negative ones at its rim.
+    reference_power : float
+        The covariance of q is that of the training rows, raised to this power. 0 makes q a sphere.
     """
 
     reference: float = 0.0
@@ -243,7 +292,20 @@ class DensityDetector(NeuralDetector, ABC):
     }
 
     def sample(self, n: int = 1, random_state: int | np.random.Generator | None = None) -> NDArray:
-        """Draw `n` rows from the density. Without `random_state`, the detector's own seeds the draw."""
+        """Draw rows from the density.
+
+        Parameters
+        ----------
+        n : int, default=1
+            The number of rows.
+        random_state : int, Generator or None, default=None
+            The seed of the draw. None uses the detector's own.
+
+        Returns
+        -------
+        ndarray of shape (n, features)
+            The rows, in the units of the training table.
+        """
         if not isinstance(n, Integral) or n < 1:
             raise ValueError(f"n must be a positive integer; got {n!r}")
         seed = self.random_state if random_state is None else random_state
@@ -268,11 +330,8 @@ class DensityDetector(NeuralDetector, ABC):
         return scores
 
 
-DEGREES_OF_FREEDOM = 5  # heavy tails, so that the ratio still falls far from the data
-
-
 def student_log_density(white: NDArray) -> NDArray:
-    """Of a spherical Student's t, up to a constant."""
+    """The log-density of a spherical Student's t, up to a constant."""
     squares = np.einsum("ij,ij->i", white, white)
     return -(white.shape[1] + DEGREES_OF_FREEDOM) / 2 * np.log1p(squares / DEGREES_OF_FREEDOM)
 
@@ -298,17 +357,19 @@ class TrainingTable(NamedTuple):
 
 @dataclass(eq=False)
 class Job:
+    """One detector's fit, from its checked input to its outcome."""
+
     detector: NeuralDetector
     X: NDArray
     validation: NDArray | HoldOut  # the rows that were given for it, or those of `X` that are held out
     seeds: list[np.random.SeedSequence]  # of the batches and of the weights
     shape: Shape
-    twins: list[Job] = field(default_factory=list)  # would train the very same model, so they take this one
+    followers: list[Job] = field(default_factory=list)  # they would train the very same model, so they take this one
     outcome: Outcome | None = None
 
     @classmethod
     def check(cls, detector: NeuralDetector, X: Any, X_val: Any, repeats: dict[int, Repeats]) -> Job:
-        """`repeats` remembers those of each table by its identity, for the other fits on it."""
+        """Check the input and split the rows. `repeats` keeps each table's analysis for the other fits on it."""
         detector._validate_params()
         table, X = id(X), checked_training_rows(detector, X, minimum=2)
         split_seed, *seeds = _seeds(detector)
@@ -331,14 +392,14 @@ class Job:
             self.fail(f"training diverged by step {member.steps}; {advice}", seconds)
             return
         scorer = Scorer(member.model, table.scaler, self.shape)
-        scorer.memo.users = 1 + len(self.twins)
-        for job in (self, *self.twins):
+        scorer.memo.users = 1 + len(self.followers)
+        for job in (self, *self.followers):
             started = perf_counter()
             job.detector._adopt(member, scorer, table)
             job.outcome = Outcome(seconds + perf_counter() - started)
 
     def fail(self, reason: str, seconds: float) -> None:
-        for job in (self, *self.twins):
+        for job in (self, *self.followers):
             job.outcome = _failed(job.detector, FitError(reason), seconds)
 
     def start(self, tables: dict[Hashable, TrainingTable]) -> tuple[Member, TrainingTable]:
@@ -354,13 +415,14 @@ class Job:
         return Member(model, table.train, table.validation, batch_rng, detector._recipe()), table
 
 
-def twin_key(detector: Any, X: Any, X_val: Any) -> Hashable:
-    """Equal for fits that would train the very same model. An unseeded fit has no twin."""
+def training_key(detector: Any, X: Any, X_val: Any) -> Hashable:
+    """A key that is equal for fits which would train the very same model. That of an unseeded fit equals no other."""
     return (id(X), id(X_val), detector._training()) if isinstance(detector.random_state, int) else object()
 
 
 @default_torch_state()
 def fit_in_stacks(detectors: Sequence[NeuralDetector], Xs: Sequence[Any], X_vals: Sequence[Any]) -> list[Outcome]:
+    """Group the fits by shape, train each group in stacks that fit in memory, and return one outcome for each."""
     checked: list[Job | Outcome] = []
     groups: dict[tuple[Shape, bool], list[Job]] = defaultdict(list)
     leaders: dict[object, Job] = {}
@@ -374,8 +436,8 @@ def fit_in_stacks(detectors: Sequence[NeuralDetector], Xs: Sequence[Any], X_vals
             checked.append(_failed(detector, error, 0.0))
         else:
             checked.append(job)
-            leader = leaders.setdefault(twin_key(detector, X, X_val), job)
-            (groups[job.shape, detector._is_narrow()] if leader is job else leader.twins).append(job)
+            leader = leaders.setdefault(training_key(detector, X, X_val), job)
+            (groups[job.shape, detector._is_narrow()] if leader is job else leader.followers).append(job)
     for (shape, _), jobs in groups.items():
         size = members_per_stack(shape.architecture.footprint(shape.features), shape.batchsize, shape.device)
         stacks = math.ceil(len(jobs) / size)

@@ -9,18 +9,21 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from pyqad.detectors.memo import Memo
+from pyqad.detectors.base import Memo
 from pyqad.models.base import Density, Model
 from pyqad.scaling import Scaler
 from pyqad.training.devices import default_torch_state, rows_per_chunk
 from pyqad.training.members import Shape
 
-# So few rows cost no more in float64, and their scores then repeat to the last digits in any company.
+# A call with this few rows is scored in float64. That costs no more, and a row's score is then the same to the last
+# digits whatever the other rows are.
 PRECISE_ROWS = 32
 LOWEST_SCORE = float(np.finfo(np.float32).min)
 
 
 class Scorer:
+    """Scales rows as the training rows were scaled, and scores them on the device. Fits that train alike share one."""
+
     def __init__(self, model: Model, scaler: Scaler, shape: Shape) -> None:
         self.model = model.eval().requires_grad_(False)
         self.scaler = scaler

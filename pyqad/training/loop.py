@@ -1,6 +1,7 @@
 """The training loop."""
 
 import time
+import warnings
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -8,15 +9,15 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from pyqad.errors import RecordingError, is_lack_of_memory
 from pyqad.intervals import LIKELIHOOD
-from pyqad.losses import Loss, QuantileLoss
+from pyqad.losses import QuantileLoss
 from pyqad.scaling import SAMPLE_ROWS, thin
 from pyqad.training.batches import Rows
 from pyqad.training.cpu import fast_arithmetic
 from pyqad.training.devices import rows_per_chunk
 from pyqad.training.members import Member, Recipe, Shape
 from pyqad.training.stack import Stack
-from pyqad.training.tape import record
 
 OVERFLOW = 1e30  # the loss of a validation row whose score is not finite
 # Below this many multiplications a pass is all overhead, and a second one costs more than it saves.
@@ -24,20 +25,15 @@ SECOND_PASS_PRODUCTS = 3_000_000
 
 MAX_RECORDED_WEIGHTS = {"cpu": 10_000_000, "cuda": 200_000_000}
 
-MakeLoss = Callable[[Sequence[Member], int, Tensor], Loss]  # (members, batch size, like) ↦ their loss
 
-
-def quantile_loss(members: Sequence[Member], rows: int, like: Tensor) -> Loss:
-    return QuantileLoss([member.interval for member in members], rows, like)
-
-
-def train(members: Sequence[Member], shape: Shape, make_loss: MakeLoss = quantile_loss) -> None:
+def train(members: Sequence[Member], shape: Shape) -> None:
     """Train `members` as one stack. Each leaves it, with its best weights, as soon as it is done."""
     _prepare(members, shape)
-    _train_stack(members, shape, make_loss)
+    _train_stack(members, shape)
 
 
 def _prepare(members: Sequence[Member], shape: Shape) -> None:
+    """Pre-train the members whose architecture asks for it, and let each model see its training rows."""
     for member in members:
         member.model.to(shape.dtype)
     plans = [shape.architecture.pretraining(member.model, shape.features, member.rng) for member in members]
@@ -47,7 +43,7 @@ def _prepare(members: Sequence[Member], shape: Shape) -> None:
         if plan is not None
     ]
     if plans[0] is not None:
-        _train_stack(pupils, replace(shape, max_iter=plans[0].steps), quantile_loss)
+        _train_stack(pupils, replace(shape, max_iter=plans[0].steps))
     with torch.no_grad():
         for member in members:
             member.model.begin(torch.from_numpy(thin(member.train, SAMPLE_ROWS).T[None]))
@@ -55,12 +51,12 @@ def _prepare(members: Sequence[Member], shape: Shape) -> None:
             member.end_warmup_if_due(shape)
 
 
-def _train_stack(members: Sequence[Member], shape: Shape, make_loss: MakeLoss) -> None:
+def _train_stack(members: Sequence[Member], shape: Shape) -> None:
     stack = Stack(sorted(members, key=lambda member: (member.recipe.lr, member.recipe.wreg)), shape)
     rows = Rows(members, shape)
     with fast_arithmetic(), torch.enable_grad():
         while stack.members:
-            trainer = Trainer(stack, rows, shape, make_loss(stack.members, shape.batchsize, stack.weights))
+            trainer = Trainer(stack, rows, shape)
             while trainer.run_until_pause():
                 pass
             if finished := [index for index, member in enumerate(stack.members) if member.stop_reason]:
@@ -70,8 +66,9 @@ def _train_stack(members: Sequence[Member], shape: Shape, make_loss: MakeLoss) -
 class Trainer:
     """Trains a stack for as long as it keeps the same members and losses."""
 
-    def __init__(self, stack: Stack, rows: Rows, shape: Shape, loss: Loss) -> None:
-        self.stack, self.rows, self.shape, self.loss = stack, rows, shape, loss
+    def __init__(self, stack: Stack, rows: Rows, shape: Shape) -> None:
+        self.stack, self.rows, self.shape = stack, rows, shape
+        self.loss = loss = QuantileLoss([member.interval for member in stack.members], shape.batchsize, stack.weights)
         self.members, self.model = stack.members, stack.model
         footprint = shape.architecture.footprint(shape.features)
         self.chunk = rows_per_chunk(footprint, len(self.members), shape.device)
@@ -127,13 +124,26 @@ class Trainer:
         """One optimiser step. Returns each member's loss."""
         if self.replay is not None:
             self.batch.copy_(batch)
-            self.replay()
-        elif self.records:
-            self.batch = batch.clone()
-            self.replay = record(self._compute_step, self.shape.device)
         else:
-            self.batch = batch
+            self.batch = batch.clone() if self.records else batch
+        if not self.records:
             self._compute_step()
+            return self.losses.clone()
+        # Recording rests on PyTorch's internals, which a later release may change. Training does not need it.
+        try:
+            if self.replay is not None:
+                self.replay()
+            else:
+                from pyqad.training.tape import record
+
+                self.replay = record(self._compute_step, self.shape.device)
+        except Exception as error:
+            if is_lack_of_memory(error):
+                raise
+            if not isinstance(error, RecordingError):
+                self._compute_step()  # this raises again if the fault is the model's
+            self.records, self.replay = False, None
+            warnings.warn(f"training without recorded steps, which is slower: {error}", RuntimeWarning, stacklevel=2)
         return self.losses.clone()
 
     def _compute_step(self) -> None:
@@ -157,6 +167,7 @@ class Trainer:
         return (scores.detach() * weights).sum(1)
 
     def _validate(self) -> Sequence[float | None]:
+        """Each member's validation loss, or None for all if no member stops early."""
         if self.shape.calibration_rows:
             with torch.no_grad():
                 if self.model.calibrate(self.rows.calibration(self.members)):

@@ -18,6 +18,7 @@ from torch import Tensor
 from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from pyqad.errors import RecordingError, describe
 from pyqad.training.cpu import openblas_product
 
 # Python's own bindings are called in a third of the time that an operator overload takes.
@@ -47,6 +48,7 @@ class Recorder(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self.kernels: list[Kernel] = []
+        self.failure: Exception | None = None
         self.storages: dict[int, torch.UntypedStorage] = {}  # kept alive, so that no identity is used twice
 
     @classmethod
@@ -55,15 +57,20 @@ class Recorder(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: OpOverload, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        role = _role(func)
         result = func(*args, **kwargs)
-        if role != "view":
+        try:
+            self._note(func, args, kwargs, result)
+        except Exception as error:  # the step itself must go on, as it may be half done
+            self.failure = self.failure or error
+        return result
+
+    def _note(self, func: OpOverload, args: Any, kwargs: dict[str, Any], result: Any) -> None:
+        if (role := _role(func)) != "view":
             used: set[int] = set()
             slots = [self._slots(arg, used) for arg in args]
             named = {name: self._slots(value, used) for name, value in kwargs.items()}
             results = [] if role == "mutates" else result if isinstance(result, tuple | list) else [result]
             self.kernels.append(Kernel(func, slots, named, self._slots(results, used), used))
-        return result
 
     def _slots(self, value: Any, used: set[int]) -> Any:
         if isinstance(value, Tensor):
@@ -78,7 +85,12 @@ def record(function: Callable[[], None], device: torch.device) -> Callable[[], N
     """Run `function` once, and return a faster equivalent. It must read and write tensors that outlive it."""
     with Recorder() as recorder:
         function()
-    calls = list(_bound_calls(recorder))
+    try:
+        if recorder.failure is not None:
+            raise recorder.failure
+        calls = list(_bound_calls(recorder))
+    except Exception as error:
+        raise RecordingError(describe(error)) from error
 
     def replay() -> None:
         for call in calls:
@@ -90,7 +102,7 @@ def record(function: Callable[[], None], device: torch.device) -> Callable[[], N
 @cache
 def _role(operator: OpOverload) -> str:
     if READS_VALUES.intersection(operator.tags):
-        raise RuntimeError(f"a training step may not depend on a tensor's values, as {operator} does")
+        raise RuntimeError(f"the step depends on a tensor's values, through {operator}")
     if operator.is_view or "unsafe_" in operator.name() or torch.Tag.inplace_view in operator.tags:
         return "view"
     return "mutates" if operator._schema.is_mutable else "allocates"
