@@ -18,7 +18,7 @@ DETECTORS = [*(entry.name for entry in MODELS.values()), "TableDetector"]
 
 def entries(docstring, section):
     text = re.search(rf"^{section}\n-+\n(.*?)(?=\n\n\w+\n-+\n|\Z)", docstring, re.DOTALL | re.MULTILINE)[1]
-    return {name: rest for name, rest in re.findall(r"^(\w+) : (.*\n    \S.*)", text, re.MULTILINE)}
+    return dict(re.findall(r"^(\w+) : (.*\n    \S.*)", text, re.MULTILINE))
 
 
 @pytest.mark.parametrize("name", DETECTORS)
