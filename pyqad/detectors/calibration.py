@@ -20,10 +20,10 @@ from pyqad.scaling import thin
 FOLDS = 5
 MIN_TRAINING_ROWS = 3
 MAX_REFERENCE_ROWS = 20_000  # of the training rows that are kept for a model that cannot know them one by one
-ALIGNING_ROWS = 500
+ALIGNING_ROWS = 500  # enough to compare the scales of two fits
 EXTREME = 1e150  # scores are clipped to this, so that their differences and ratios stay finite
-TAIL_ROWS = 50
-TAIL_POWERS = (0.4, 3.0)
+TAIL_ROWS = 50  # the most calibration rows from which the tail's power is estimated
+TAIL_POWERS = (0.4, 3.0)  # its limits
 
 
 @dataclass(frozen=True)
@@ -90,9 +90,8 @@ class KnownRows:
     scores: NDArray
 
     @classmethod
-    def of(cls, rows: NDArray, scores: NDArray) -> Self:
-        origin = tolerant_origin(rows) if len(rows) else np.empty(0)
-        keys = row_keys(rows, origin) if len(rows) else np.empty(0, np.uint64)
+    def of(cls, rows: NDArray, scores: NDArray, origin: NDArray) -> Self:
+        keys = row_keys(rows, origin)
         order = keys.argsort(kind="stable")
         return cls(origin, keys[order], scores[order])
 
@@ -136,7 +135,8 @@ class Reference:
         self.calibrating = whole if self.cross_fitted else self.held_out
         # These groups' scores are looked up. That of a frequent one then ties with itself in any company.
         self.own = np.flatnonzero(trained[repeats.first] & (repeats.frequent | memorised | self.cross_fitted))
-        self.known = KnownRows.of(self.table[repeats.first[self.own]], np.full(len(self.own), np.nan))
+        own_rows, unscored = self.table[repeats.first[self.own]], np.full(len(self.own), np.nan)
+        self.known = KnownRows.of(own_rows, unscored, tolerant_origin(self.table))
 
 
 class Calibrator:
@@ -152,6 +152,7 @@ class Calibrator:
         self._fence_scores = np.empty(0)  # the lowest score that the model gave a calibration row, and their width
 
     def calibration(self, model: Fitted) -> Calibration:
+        """What turns `fenced` scores into p-values. It is an error if there are too few rows for that."""
         if len((ranking := self._ranked(model)).scores) < 2:
             raise ValueError(
                 f"this {type(model).__name__} gives scores, but no p-values or alarms: it has too few different "
@@ -275,7 +276,7 @@ class Calibrator:
         elif len(rare):
             score(rare, model)
             for_calibration[:] = np.nan
-        self._known = KnownRows.of(distinct[reference.own], scores[reference.own])
+        self._known = KnownRows.of(distinct[reference.own], scores[reference.own], reference.known.origin)
         self._group_scores = for_calibration
         return for_calibration
 
