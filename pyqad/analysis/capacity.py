@@ -23,7 +23,7 @@ def rank_by_capacity(results: Results, shares: Iterable[float] = SHARES) -> pd.D
     if results.selection != "mean_max":
         raise ValueError(f"rank against capacity needs the selection 'mean_max'; got {results.selection!r}")
     columns = list(dict.fromkeys([results.criterion, results.metric, "npars"]))
-    configurations = aggregate(results.eligible_runs, CONFIGURATION, columns, "mean").reset_index()
+    configurations = aggregate(results.eligible_runs.query("ranked"), CONFIGURATION, columns, "mean").reset_index()
     methods = sorted(configurations["method"][configurations["npars"] > 0].unique())
     sizes = configurations.groupby(KEYS)["npars"]
     position, count = sizes.rank(method="min"), sizes.transform("size")
@@ -32,5 +32,5 @@ def rank_by_capacity(results: Results, shares: Iterable[float] = SHARES) -> pd.D
         limit = count.map({rows: quantile_rank(share, rows) for rows in count.unique()})
         best = best_rows(configurations[position <= limit], KEYS, results.criterion)
         values = best.pivot(index="dataset", columns="method", values=results.metric)
-        ranks[share] = rank_methods(values.reindex(index=results.values.index, columns=methods)).mean()
+        ranks[share] = rank_methods(values.reindex(index=results.ranks.index, columns=methods)).mean()
     return pd.DataFrame(ranks).T.rename_axis(index="share", columns="method")

@@ -30,7 +30,7 @@ def compare_intervals(results: Results, alpha: float = ALPHA) -> pd.DataFrame:
     for method, baseline in likelihood_pairs(results):
         differences = paired_differences(results, method, baseline)
         failed, baseline_failed = (
-            int((results.gaps[one].eq(FAILED) & results.values[other].notna()).sum())
+            int((results.ranked_gaps[one].eq(FAILED) & results.ranked_values[other].notna()).sum())
             for one, other in ((method, baseline), (baseline, method))
         )
         outcomes = np.concatenate([differences, np.repeat([-FORFEIT, FORFEIT], [failed, baseline_failed])])
@@ -60,7 +60,8 @@ def compare_intervals(results: Results, alpha: float = ALPHA) -> pd.DataFrame:
 
 def likelihood_pairs(results: Results) -> Iterator[tuple[str, str]]:
     """Each method with an interval, and its maximum-likelihood twin of the same definition, from the same host."""
-    for _, family in results.methods.groupby(["modelname", "host", "scaling", "definition"], dropna=False):
+    methods = results.methods[results.methods.index.isin(results.ranks.columns)]
+    for _, family in methods.groupby(["modelname", "host", "scaling", "definition"], dropna=False):
         is_likelihood = family["interval"] == interval_text(LIKELIHOOD)
         for baseline in family.index[is_likelihood]:
             yield from ((method, baseline) for method in family.index[~is_likelihood & (family["interval"] != "")])
@@ -68,7 +69,7 @@ def likelihood_pairs(results: Results) -> Iterator[tuple[str, str]]:
 
 def paired_differences(results: Results, method: str, baseline: str) -> pd.Series:
     """By data set, where both have a result. Rounded, so that equal fractions are a tie."""
-    return (results.values[method] - results.values[baseline]).dropna().round(12)
+    return (results.ranked_values[method] - results.ranked_values[baseline]).dropna().round(12)
 
 
 def _mean_with_interval(differences: pd.Series, alpha: float) -> dict[str, float]:

@@ -38,16 +38,18 @@ def rank_chosen(chosen: pd.DataFrame, metric: str, ranks: str = "average") -> pd
     if ranks not in ("average", "upstream"):
         raise ValueError(f"ranks must be 'average' or 'upstream'; got {ranks!r}")
     values = chosen.pivot(index="dataset", columns="method", values=metric)
+    chosen = chosen[chosen["ranked"]]
+    ranked = chosen.pivot(index="dataset", columns="method", values=metric)
     if ranks == "average":
-        summary = {"MEAN": values.mean(skipna=False), "RANK": rank_methods(values).mean()}
+        summary = {"MEAN": ranked.mean(skipna=False), "RANK": rank_methods(ranked).mean()}
     else:
         values = values.round(2)
         spreads = chosen.groupby("method")[[f"{metric}_std", f"{metric}_top_10_std"]]
-        spread, top_spread = spreads.agg(lambda column: column.mean(skipna=False)).round(2).T.to_numpy()
+        means = spreads.agg(lambda column: column.mean(skipna=False)).round(2)
         summary = {
-            "MEAN_STD": spread,
-            "MEAN_TOP10_STD": top_spread,
-            "RANK": rank_methods(values, ties="min").mean().round(1),
+            "MEAN_STD": means[f"{metric}_std"],
+            "MEAN_TOP10_STD": means[f"{metric}_top_10_std"],
+            "RANK": rank_methods(ranked.round(2), ties="min").mean().round(1),
         }
     return pd.concat([values, pd.DataFrame(summary, index=values.columns).T]).rename_axis("dataset")
 

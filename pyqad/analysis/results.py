@@ -58,7 +58,7 @@ class Results:
         unused = set(METRIC_COLUMNS) - {metric, self.criterion}  # averaging them all is most of a selection's work
         runs = source[[column for column in source if column not in unused]]
         absent = {column: value for column, value in OPTIONAL_COLUMNS.items() if column not in runs}
-        self.runs, self.notes = newest_labelled(runs.assign(**absent, plain_dataset=runs["dataset"]))
+        self.runs, self.notes = newest_labelled(runs.assign(**absent))
         self.chosen = select_labelled(self.runs, self.criterion, selection)
 
     @property
@@ -70,12 +70,18 @@ class Results:
     def values(self) -> pd.DataFrame:
         """Data sets × methods, the best average rank first. NaN where `gaps` gives a reason."""
         values = self.chosen.pivot(index="dataset", columns="method", values=self.metric)
+        return values[self.ranks.mean().reindex(values.columns).sort_values(kind="stable").index]
+
+    @cached_property
+    def ranked_values(self) -> pd.DataFrame:
+        """The part of `values` that enters means, ranks and tests. It has at most one version of each data set."""
+        values = self.chosen[self.chosen["ranked"]].pivot(index="dataset", columns="method", values=self.metric)
         return values[rank_methods(values).mean().sort_values(kind="stable").index]
 
     @cached_property
     def ranks(self) -> pd.DataFrame:
         """Each method's rank on each data set. One with no result ranks last."""
-        return rank_methods(self.values)
+        return rank_methods(self.ranked_values)
 
     @cached_property
     def gaps(self) -> pd.DataFrame:
@@ -87,6 +93,11 @@ class Results:
             [self.values.notna(), has_choice, failed, measured == 0], ["", UNDEFINED, FAILED, UNDEFINED], MISSING
         )
         return pd.DataFrame(reasons, self.values.index, self.values.columns)
+
+    @property
+    def ranked_gaps(self) -> pd.DataFrame:
+        """The part of `gaps` that belongs to `ranked_values`."""
+        return self.gaps.reindex_like(self.ranked_values)
 
     @cached_property
     def short_of_seeds(self) -> pd.DataFrame:
@@ -115,6 +126,12 @@ class Results:
         else:
             runs = self.eligible_runs.merge(self.chosen[CONFIGURATION].dropna().astype(self.runs[CONFIGURATION].dtypes))
         return runs.sort_values([*KEYS, "seed"])
+
+    def means(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Average a table that is indexed by data set and method over the ranked data sets. Any NaN gives NaN."""
+        counted = table[table.index.isin(self.ranked_values.index, level="dataset")]
+        means = counted.groupby("method").agg(lambda column: column.mean(skipna=False))
+        return means.reindex(table.index.unique("method"))
 
     def arrays(self, dataset: str) -> dict[str, list[Arrays]]:
         """For each method, the stored arrays of its chosen runs on this data set, by seed."""

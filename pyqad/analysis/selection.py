@@ -7,7 +7,7 @@ import pandas as pd
 
 from pyqad.evaluation.metrics import METRIC_COLUMNS
 from pyqad.evaluation.records import TIME_COLUMNS
-from pyqad.evaluation.versions import data_versions, is_imported, newest_runs
+from pyqad.evaluation.versions import data_versions, is_imported, newest_runs, ranked_runs
 
 KEYS = ["dataset", "method"]
 CONFIGURATION = [*KEYS, "phash"]
@@ -40,7 +40,7 @@ def select_labelled(
     columns = [column for column in (*METRIC_COLUMNS, *TIME_COLUMNS) if column in runs]
     chosen = (_max_mean if selection == "max_mean" else _mean_max)(usable, criterion, columns)
     groups = runs.assign(failed=has_failed(runs)).groupby(KEYS)
-    summary = groups[[column for column in ("modelname", "interval") if column in runs]].first()
+    summary = groups[[column for column in ("modelname", "interval", "ranked") if column in runs]].first()
     summary = summary.assign(dsamples=groups["phash"].nunique(), failed=groups["failed"].sum())
     return summary.join(chosen).reset_index()
 
@@ -78,7 +78,7 @@ def newest_labelled(runs: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
     method = runs["modelname"].astype(str)
     if "interval" in runs:
         method = (method + " " + runs["interval"].fillna("").astype(str)).str.rstrip()
-    runs = runs.assign(method=method)
+    runs = runs.assign(method=method, plain_dataset=runs["dataset"], data_version=runs["dataset"])
     traits = runs.filter(["contamination", "host", "scaling", "definition", "data"])
     if "definition" in traits:
         traits = traits.assign(definition=traits["definition"].mask(is_imported(runs), "imported"))
@@ -94,7 +94,10 @@ def newest_labelled(runs: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
         if values is not None and values.nunique() > 1:
             differ = values.groupby([runs[column] for column in within]).transform("nunique") > 1
             if (mixed := differ.groupby(runs[label]).transform("any")).any():
-                runs[label] = runs[label].where(~mixed, runs[label] + f" [{name} " + values.astype(str) + "]")
+                for column in (label, "data_version") if name == "data" else (label,):
+                    runs[column] = runs[column].where(~mixed, runs[column] + f" [{name} " + values.astype(str) + "]")
+    runs["ranked"], version_notes = ranked_runs(runs["plain_dataset"], runs.pop("data_version"), runs["method"])
+    notes += version_notes
     for note in notes:
         warnings.warn(note, stacklevel=4)
     if names := differently_split(runs):

@@ -62,6 +62,53 @@ def data_versions(runs: pd.DataFrame) -> pd.Series:
     return pd.Series(versions, runs.index)
 
 
+def ranked_runs(names: pd.Series, versions: pd.Series, methods: pd.Series) -> tuple[pd.Series, list[str]]:
+    """Decide which runs enter means, ranks and tests, so that no data set counts twice.
+
+    Of each data set, the version that most methods ran on counts. No method may rank last merely because it ran on
+    another version. So a method that ran only on other versions is not ranked, and a data set does not count at
+    all if a method that is ranked ran only on another version of it.
+
+    Parameters
+    ----------
+    names, versions, methods : pandas.Series
+        For each run: the name of its data set, the label of that set's version, and the label of its method.
+
+    Returns
+    -------
+    ranked : pandas.Series of bool
+        Whether each run counts.
+    notes : list of str
+        Sentences that tell the user what does not count.
+    """
+    runs = pd.DataFrame({"name": names, "version": versions, "method": methods})
+    sizes = runs.groupby(["name", "version"])["method"].agg(["nunique", "size"]).reset_index()
+    if sizes["name"].is_unique:
+        return pd.Series(True, runs.index), []
+    sizes = sizes.sort_values(["nunique", "size", "version"], ascending=[False, False, True])
+    ranked = versions == names.map(sizes.groupby("name")["version"].first())
+    candidates, notes = set(methods[ranked]), []
+    for name, own in sizes[sizes.duplicated("name", keep=False)].groupby("name"):
+        is_own = names == name
+        opening = f"The data set {name} has {len(own)} versions."
+        if elsewhere := sorted(candidates & set(methods[is_own]) - set(methods[is_own & ranked])):
+            ranked &= ~is_own
+            notes.append(
+                f"{opening} None enters means, ranks and tests, "
+                f"because {', '.join(elsewhere)} did not run on the same version as the other methods."
+            )
+        else:
+            most, next_most = own["nunique"].iloc[:2]
+            reason = "Most methods ran on it." if most > next_most else "It need not be the newest."
+            notes.append(
+                f"{opening} Only {own['version'].iloc[0]} enters means, ranks and tests. {reason} "
+                "To rank another version, select its runs by the column `data`."
+            )
+    if unranked := sorted(set(methods) - set(methods[ranked])):
+        notes.append(f"Not ranked, for lack of runs on a version that counts: {', '.join(unranked)}.")
+    return ranked, notes
+
+
 def _has_redefined_configurations(runs: pd.DataFrame) -> bool:
     return "config" in runs and "phash" in runs and runs["phash"].nunique() > runs["config"].nunique()
 

@@ -41,7 +41,9 @@ def runs_of(values):
     )
 
 
-def write_store(folder, datasets, methods, *, configs=2, seeds=2, fails=lambda dataset, method, seed: False):
+def write_store(
+    folder, datasets, methods, *, configs=2, seeds=2, version="", fails=lambda dataset, method, seed: False
+):
     """`methods` gives how far each one's anomaly scores lie above its normal ones. Those with an interval train."""
     rng = np.random.default_rng(0)
     records = []
@@ -57,7 +59,7 @@ def write_store(folder, datasets, methods, *, configs=2, seeds=2, fails=lambda d
             contamination=0.0,
             host="builtin",
             scaling="train",
-            data=dataset,
+            data=dataset + version,
             split=f"{dataset}{seed}",
         )
         if fails(dataset, method, seed):

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from numpy.typing import ArrayLike, NDArray
 
 from pyqad.analysis.figures.canvas import GUIDE, colour, legend_beside, method_styles, panels, plain
+from pyqad.analysis.ranks import rank_methods
 from pyqad.analysis.results import Results
 from pyqad.evaluation.metrics import compute_metrics, roc_curve
 
@@ -31,7 +32,7 @@ def plot_study_roc(results: Results, dataset: str) -> Figure:
     arrays, styles = results.arrays(dataset), method_styles(results)
     figure, (ax,) = panels(1, 8, 4.2)
     absent = []
-    for method in results.ranks.loc[dataset].sort_values(kind="stable").index:
+    for method in rank_methods(results.values).loc[dataset].sort_values(kind="stable").index:
         runs = arrays.get(method, [])
         if runs and all("tst_scores" in run for run in runs):
             scored = [(run["tst_scores"], run["tst_labels"]) for run in runs]

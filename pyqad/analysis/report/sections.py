@@ -10,11 +10,12 @@ from pyqad.analysis.figures.training import plot_study_training, study_histories
 from pyqad.analysis.overfitting import overfitting_table
 from pyqad.analysis.paired import compare_intervals
 from pyqad.analysis.published import beside_published
+from pyqad.analysis.ranks import rank_methods
 from pyqad.analysis.report.blocks import Block, Image, Section, Table
 from pyqad.analysis.report.verdict import p_text
 from pyqad.analysis.results import Results
 from pyqad.analysis.selection import KEYS
-from pyqad.analysis.standings import SHORT_NOTE, marked, rank_cells, with_gaps
+from pyqad.analysis.standings import footnotes, marked, rank_cells, with_gaps
 from pyqad.analysis.tables import NO_VALUE, cell_text
 
 SHOWN_FAILURES = 20
@@ -23,13 +24,13 @@ SHOWN_FAILURES = 20
 def ranks(comparisons: Sequence[Results]) -> Section:
     blocks: list[Block] = []
     for results in comparisons:
-        if min(results.values.shape) > 1 and results.values.notna().any(axis=None):
+        if min(results.ranks.shape) > 1 and results.ranked_values.notna().any(axis=None):
             caption = "A bar joins methods that are not significantly different (Nemenyi's test, 5% level)."
             blocks.append(Image(caption, plot_critical_difference(results)))
-        best = results.ranks.eq(results.ranks.min(axis=1), axis=0) & results.values.notna()
+        places = rank_methods(results.values)
+        best = places.eq(places.min(axis=1), axis=0) & results.values.notna()
         caption = f"Mean {results.metric_name} over seeds; each data set's best is bold."
-        if results.short_of_seeds.any(axis=None):
-            caption += f" {SHORT_NOTE}"
+        caption = " ".join([caption, *footnotes(results)])
         blocks.append(Table(caption, rank_cells(results), best, summary_rows=2))
     introduction = (
         "On each data set, a method's configuration is the one with the best mean of the same metric on the "
@@ -71,7 +72,7 @@ def published(comparisons: Sequence[Results]) -> Section:
         if len(table := beside_published(results)):
             theirs = table["published"].unstack()
             ours = with_gaps(marked(results.values.reindex_like(theirs).map(cell_text), results), results)
-            means = table.groupby("method").agg(lambda column: column.mean(skipna=False))
+            means = results.means(table)
             ours, theirs = _with_row(ours, means["ours"].map(cell_text)), _with_row(theirs, means["published"])
             cells = (ours + " / " + theirs.map(cell_text, digits=2)).where(theirs.notna(), NO_VALUE)
             blocks.append(Table(f"Mean {results.metric_name}: ours / published.", cells, summary_rows=1))
@@ -86,7 +87,7 @@ def published(comparisons: Sequence[Results]) -> Section:
 def capacity(comparisons: Sequence[Results]) -> Section:
     blocks: list[Block] = []
     for results in comparisons:
-        sizes = results.eligible_runs.loc[lambda runs: runs["npars"] > 0, [*KEYS, "npars"]]
+        sizes = results.eligible_runs.query("ranked and npars > 0")
         if sizes["method"].nunique() > 1 and sizes.groupby(KEYS)["npars"].nunique().max() > 1:
             blocks.append(Image(f"By {results.metric_name}; higher on the page is better.", plot_capacity(results)))
     introduction = (
@@ -100,7 +101,7 @@ def overfitting(results: Results) -> Section:
     table = overfitting_table(results)
     blocks: list[Block] = []
     if table.notna().any(axis=None):
-        means = table.groupby("method", sort=False).agg(lambda column: column.mean(skipna=False))
+        means = results.means(table)
         pairs = (table["train"].map(cell_text) + " / " + table["test"].map(cell_text)).unstack()
         cells = with_gaps(marked(pairs.reindex_like(results.values), results), results)
         blocks.append(Table("Means over data sets. A method that lacks a result on any has none.", means))

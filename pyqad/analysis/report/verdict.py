@@ -18,7 +18,9 @@ class Verdict(NamedTuple):
 
 
 def verdict(results: Results) -> Verdict:
-    values = results.values
+    values = results.ranked_values
+    if values.empty:
+        return Verdict("The methods ran on different versions of every data set, so none is ranked.", [])
     if values.isna().all(axis=None):
         return Verdict(f"No method has a result for {results.metric_name}.", [])
     if values.shape[1] == 1:
@@ -28,19 +30,19 @@ def verdict(results: Results) -> Verdict:
 
 
 def caveats(results: Results) -> Iterator[str]:
-    runs, datasets = results.runs, len(results.values)
+    runs, datasets = results.runs, len(results.ranks)
     yield from results.notes
     if failed := results.failures["runs"].sum():
         yield f"{failed:,} of {counted(len(runs), 'run')} failed."
     for reason, wording in ((FAILED, "because runs failed"), (MISSING, "because runs are missing")):
-        if len(lacking := results.gaps.eq(reason).sum().loc[lambda counts: counts > 0]):
+        if len(lacking := results.ranked_gaps.eq(reason).sum().loc[lambda counts: counts > 0]):
             names = listed(f"{method} ({counted(count, 'set')})" for method, count in lacking.items())
             yield f"No result {wording}: {names}. A method ranks last where it has none, which helps the others."
     if short := results.short_of_seeds.to_numpy().sum():
         yield f"Some seeds are absent from {counted(short, 'mean')}, marked †."
-    if 1 < datasets < FEW_DATASETS and results.values.shape[1] > 1:
+    if 1 < datasets < FEW_DATASETS and results.ranks.shape[1] > 1:
         yield f"With only {datasets} data sets the tests have little power: not significant does not mean equal."
-    if runs["plain_dataset"].nunique() < datasets:
+    if runs.loc[runs["ranked"], "plain_dataset"].nunique() < datasets:
         yield "Variants of one data set count as separate sets. They are not independent, so p-values are too small."
     if names := listed(differently_split(runs)):
         yield f"The methods were not run on the same splits of {names}."
@@ -69,16 +71,17 @@ def p_text(p_value: float) -> str:
 
 
 def _of_one_method(results: Results) -> Verdict:
-    values = results.values.iloc[:, 0]
+    values = results.ranked_values.iloc[:, 0]
     if values.isna().any():
         outcome = f"It has a result on only {values.count()} of {len(values)} data sets."
     else:
         outcome = f"Its mean {results.metric_name} on {counted(len(values), 'data set')} is {values.mean():.3f}."
-    return Verdict(f"{values.name} is the only method, so there is nothing to compare.", [outcome])
+    only = "only method" if results.values.shape[1] == 1 else "only method that is ranked"
+    return Verdict(f"{values.name} is the {only}, so there is nothing to compare.", [outcome])
 
 
 def _of_one_dataset(results: Results) -> Iterator[str]:
-    values, ranks = results.values.iloc[0], results.ranks.iloc[0]
+    values, ranks = results.ranked_values.iloc[0], results.ranks.iloc[0]
     best = listed(ranks.index[ranks == ranks.min()])
     yield f"The highest {results.metric_name} on {values.name} is {values.max():.3f}, by {best}."
     yield "One data set is too few to test whether the methods differ."
