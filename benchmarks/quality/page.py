@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 from scipy import stats
 
-from pyqad.analysis.published import read_published
+from pyqad.analysis.diagnostics import read_published
 
 SUMMARY = Path(__file__).with_name("summary.csv")
 PAGE = Path(__file__).parents[2] / "docs" / "quality.md"

@@ -14,7 +14,8 @@ from experiments import EXPERIMENTS, LABELS, UNUSED_SETS
 from page import SUMMARY, write_page
 
 import pyqad
-from pyqad.analysis.selection import KEYS, with_labels
+from pyqad.analysis.labels import label_runs
+from pyqad.analysis.selection import KEYS
 from pyqad.data.datasets import load_datasets
 from pyqad.evaluation.metrics import compute_metrics
 
@@ -26,7 +27,7 @@ def summarise(runs, folder):
     chosen = []
     for _, own in runs.groupby("contamination"):
         best = pyqad.select(own)[[*KEYS, "phash", "dsamples", "failed"]]
-        chosen.append(best.merge(with_labels(own).query("status == 'ok'")))
+        chosen.append(best.merge(label_runs(own)[0].query("status == 'ok'")))
     chosen = pd.concat(chosen, ignore_index=True)
     arrays = list(map(pyqad.read_arrays(folder, chosen["run_id"]).get, chosen["run_id"]))
     # Contamination takes anomalies from the end of the test rows, so all rates share the shortest list.

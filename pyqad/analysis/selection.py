@@ -1,16 +1,15 @@
-"""Choosing each method's configuration on validation rows, in GenerativeAD.jl's two ways."""
+"""Choosing each method's configuration on the validation rows, in either of GenerativeAD.jl's two ways."""
 
-import warnings
 from collections.abc import Sequence
 
 import pandas as pd
 
+from pyqad.analysis.labels import label_runs
 from pyqad.evaluation.metrics import METRIC_COLUMNS
 from pyqad.evaluation.records import TIME_COLUMNS
-from pyqad.evaluation.versions import data_versions, is_imported, newest_runs, ranked_runs
 
-KEYS = ["dataset", "method"]
-CONFIGURATION = [*KEYS, "phash"]
+KEYS = ["dataset", "method"]  # The columns that identify one value of a rank table.
+CONFIGURATION = [*KEYS, "phash"]  # The columns that identify one configuration of a method on a data set.
 MIN_SEEDS = 3
 
 
@@ -21,21 +20,61 @@ def select(
     *,
     min_seeds: int | None = None,
 ) -> pd.DataFrame:
-    """One row per data set and method, with the mean and spread of every metric of its chosen runs.
+    """Choose each method's configuration on each data set, by a validation metric.
 
-    "mean_max" averages each configuration over its seeds and takes the best. It ignores configurations with
-    fewer than `min_seeds` successful seeds: by default 3, or all of the method's seeds if it has fewer.
-    "max_mean" takes the best configuration for each seed and averages those.
-    A method with nothing to choose from keeps its row, with NaN metrics. Only the newest definition of
-    each model counts, and a warning tells of the runs that are left out.
+    A method is a model with an interval. Only the newest definition of each model counts, and a warning tells which
+    runs are left out.
+
+    Parameters
+    ----------
+    runs : pandas.DataFrame
+        One row per run, as `pyqad.read_results` and `pyqad.study` return them.
+    criterion : str, default="val_auc"
+        The validation metric to maximise. A test metric is refused.
+    selection : {"mean_max", "max_mean"}, default="mean_max"
+        "mean_max" averages each configuration over its seeds and takes the best one. "max_mean" takes the best
+        configuration for each seed and averages those.
+    min_seeds : int, default=None
+        "mean_max" ignores configurations with fewer successful seeds than this. By default it asks for 3, or for
+        all of the method's seeds if it has fewer.
+
+    Returns
+    -------
+    pandas.DataFrame
+        One row per `dataset` and `method`. A method with nothing to choose from keeps its row, with NaN metrics.
+
+        - Each metric and time, such as `tst_auc`, is the mean over the chosen runs. `tst_auc_std` is their standard
+          deviation, and `tst_auc_top_10_std` is that of the ten best configurations.
+        - `dsamples` counts the configurations that were tried, and `failed` the runs that failed.
+        - `ranked` is false for the versions of a data set that do not enter means, ranks and tests.
+        - With "mean_max", `parameters` and `phash` name the chosen configuration, `psamples` counts its runs, and
+          `dsamples_valid` counts the configurations that had enough seeds.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> import pyqad
+    >>> runs = pd.DataFrame({
+    ...     "dataset": "wine",
+    ...     "modelname": ["KNN", "KNN", "LOF"],
+    ...     "parameters": ["k=1", "k=5", "k=20"],
+    ...     "phash": ["a", "b", "c"],
+    ...     "seed": 1,
+    ...     "val_auc": [0.80, 0.90, 0.70],
+    ...     "tst_auc": [0.95, 0.85, 0.75],
+    ... })
+    >>> pyqad.select(runs)[["method", "parameters", "tst_auc"]]
+      method parameters  tst_auc
+    0    KNN        k=5     0.85
+    1    LOF       k=20     0.75
     """
-    return select_labelled(with_labels(runs), criterion, selection, min_seeds=min_seeds)
+    return select_labelled(label_runs(runs)[0], criterion, selection, min_seeds=min_seeds)
 
 
 def select_labelled(
     runs: pd.DataFrame, criterion: str, selection: str, *, min_seeds: int | None = None
 ) -> pd.DataFrame:
-    """`select`, for runs that have been through `with_labels`."""
+    """Do what `select` does, for runs that `label_runs` has already labelled."""
     usable = eligible_runs(runs, criterion, selection, min_seeds)
     columns = [column for column in (*METRIC_COLUMNS, *TIME_COLUMNS) if column in runs]
     chosen = (_max_mean if selection == "max_mean" else _mean_max)(usable, criterion, columns)
@@ -46,7 +85,7 @@ def select_labelled(
 
 
 def eligible_runs(runs: pd.DataFrame, criterion: str, selection: str, min_seeds: int | None = None) -> pd.DataFrame:
-    """The labelled runs that a selection may choose from."""
+    """Keep the labelled runs that a selection may choose from. The arguments are those of `select`."""
     if not criterion.startswith("val_") or criterion not in runs:
         raise ValueError(f"criterion must be a validation metric such as 'val_auc'; got {criterion!r}")
     if selection not in ("mean_max", "max_mean"):
@@ -60,61 +99,12 @@ def eligible_runs(runs: pd.DataFrame, criterion: str, selection: str, min_seeds:
 
 
 def has_failed(runs: pd.DataFrame) -> pd.Series:
+    """Tell for each run whether it failed. A table without the column `status` has no failures."""
     return runs["status"] != "ok" if "status" in runs else pd.Series(False, runs.index)
 
 
-def with_labels(runs: pd.DataFrame) -> pd.DataFrame:
-    """The runs that `newest_labelled` keeps."""
-    return newest_labelled(runs)[0]
-
-
-def newest_labelled(runs: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
-    """The runs of each model's newest definition, and sentences on the others, which are also given as warnings.
-
-    The runs get a `method`. It and `dataset` are extended until runs that are not alike have different labels.
-    """
-    runs, notes = newest_runs(runs)
-    runs = runs.reset_index(drop=True)
-    method = runs["modelname"].astype(str)
-    if "interval" in runs:
-        method = (method + " " + runs["interval"].fillna("").astype(str)).str.rstrip()
-    runs = runs.assign(method=method, plain_dataset=runs["dataset"], data_version=runs["dataset"])
-    traits = runs.filter(["contamination", "host", "scaling", "definition", "data"])
-    if "definition" in traits:
-        traits = traits.assign(definition=traits["definition"].mask(is_imported(runs), "imported"))
-    for label, name, values, within in (
-        ("dataset", "data", data_versions(runs), ["dataset"]),
-        ("dataset", "contamination", traits.get("contamination"), ["dataset"]),
-        ("method", "host", traits.get("host"), ["method"]),
-        ("method", "scaling", traits.get("scaling"), ["method"]),
-        # Several are left only where nothing tells which is the newest, as in the joined tables of two folders.
-        ("method", "definition", traits.get("definition"), list(runs.filter(["modelname", "host", "scaling"]))),
-        ("dataset", "data", traits.get("data"), ["dataset", "method"]),
-    ):
-        if values is not None and values.nunique() > 1:
-            differ = values.groupby([runs[column] for column in within]).transform("nunique") > 1
-            if (mixed := differ.groupby(runs[label]).transform("any")).any():
-                for column in (label, "data_version") if name == "data" else (label,):
-                    runs[column] = runs[column].where(~mixed, runs[column] + f" [{name} " + values.astype(str) + "]")
-    runs["ranked"], version_notes = ranked_runs(runs["plain_dataset"], runs.pop("data_version"), runs["method"])
-    notes += version_notes
-    for note in notes:
-        warnings.warn(note, stacklevel=4)
-    if names := differently_split(runs):
-        warnings.warn(f"the methods were not run on the same splits of {', '.join(names)}", stacklevel=4)
-    return runs, notes
-
-
-def differently_split(runs: pd.DataFrame) -> list[str]:
-    """The data sets on which one seed stands for more than one known split."""
-    if "split" not in runs:
-        return []
-    splits = runs.loc[runs["split"] != "", ["dataset", "seed", "split"]].groupby(["dataset", "seed"])["split"].nunique()
-    return splits[splits > 1].index.unique("dataset").tolist()
-
-
 def best_rows(table: pd.DataFrame, by: list[str], criterion: str, count: int = 1) -> pd.DataFrame:
-    """Each group's `count` best rows, the first of any tie."""
+    """Keep the `count` rows of each group that have the highest `criterion`. Of tied rows, the earlier wins."""
     return table.sort_values(criterion, ascending=False, kind="stable").groupby(by).head(count)
 
 
@@ -140,13 +130,13 @@ def _max_mean(runs: pd.DataFrame, criterion: str, columns: list[str]) -> pd.Data
 
 
 def _best(table: pd.DataFrame, by: list[str], criterion: str, columns: list[str]) -> pd.DataFrame:
-    """Each group's best row, beside the spread of the group's ten best."""
+    """Give each group's best row, and beside it the standard deviations of the group's ten best rows."""
     top = best_rows(table, by, criterion, 10)
     spread = aggregate(top, by, columns, "std").add_suffix("_top_10_std")
     return top.groupby(by).head(1).set_index(by).join(spread)
 
 
 def aggregate(table: pd.DataFrame, by: list[str], columns: Sequence[str], how: str) -> pd.DataFrame:
-    """A statistic of each group that is NaN if any of its values is."""
+    """Compute the statistic `how`, such as "mean", for each group. It is NaN if any of the group's values is."""
     groups = table.astype(dict.fromkeys(columns, float)).groupby(by, sort=False)[list(columns)]
-    return groups.agg(how).where(groups.count().eq(groups.size(), axis=0)).copy()  # the copy defragments
+    return groups.agg(how).where(groups.count().eq(groups.size(), axis=0)).copy()  # Copying defragments it.

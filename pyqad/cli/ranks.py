@@ -14,17 +14,34 @@ SHOWN_FAILURES = 5
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("folder", metavar="DIR")
-    add("--metric", default="tst_auc", help="default: %(default)s")
-    add("--criterion", help="the validation metric that chooses configurations (default: the metric's twin)")
-    add("--selection", choices=["mean_max", "max_mean"], default="mean_max")
+    add("folder", metavar="DIR", help="the results folder of a study or an import")
+    add("--metric", default="tst_auc", help="the metric to rank by, such as tst_tpr_5 (default: %(default)s)")
+    add(
+        "--criterion",
+        metavar="METRIC",
+        help="the validation metric that chooses each method's configuration "
+        "(default: the same metric on the validation rows, such as val_auc)",
+    )
+    add(
+        "--selection",
+        choices=["mean_max", "max_mean"],
+        default="mean_max",
+        help="mean_max takes the configuration with the best mean over seeds, and max_mean takes the best "
+        "configuration for each seed (default: %(default)s)",
+    )
     add(
         "--ranks",
         choices=["average", "upstream"],
         default="average",
-        help="upstream: rounded, as GenerativeAD.jl",
+        help="average gives tied methods the mean of their ranks; upstream ranks as GenerativeAD.jl does, rounding to "
+        "two decimals and giving tied methods the best of their ranks (default: %(default)s)",
     )
-    add("--format", choices=["text", "csv", "markdown", "latex"], default="text")
+    add(
+        "--format",
+        choices=["text", "csv", "markdown", "latex"],
+        default="text",
+        help="the format of the table (default: %(default)s)",
+    )
 
 
 def run(folder: str, **options: Any) -> int:
@@ -36,9 +53,12 @@ def run(folder: str, **options: Any) -> int:
 def print_ranks(
     runs: "pd.DataFrame", metric: str = "tst_auc", *, format: str = "text", ranks: str = "average", **options: Any
 ) -> int:
-    """Print methods by rank, and why runs failed. The exit status is 1 if all of them did."""
+    """Print the methods in the order of their ranks, and the commonest reasons why runs failed.
+
+    The arguments are those of `Results` and `format_ranks`. It returns the exit status, which is 1 if all runs failed.
+    """
+    from pyqad.analysis.formatting import format_ranks
     from pyqad.analysis.results import Results
-    from pyqad.analysis.standings import format_ranks
 
     results = Results(runs, metric, **options)
     table = format_ranks(results, format, ranks=ranks)

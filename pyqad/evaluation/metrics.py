@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-# Precision among the top share of rows, in hundredths of a percent.
+# Each of these metrics is the precision among a top share of the rows, given here in hundredths of a percent.
 TOP_SHARES = {"pat_001": 1, "pat_01": 10, "pat_1": 100, "pat_5": 500, "pat_10": 1000, "pat_20": 2000}
 TOP_COUNTS = (5, 10, 50, 100, 500, 1000)
 METRICS = (
@@ -18,13 +18,31 @@ METRIC_COLUMNS = tuple(f"{part}_{metric}" for part in ("val", "tst") for metric 
 
 
 def compute_metrics(scores: NDArray, labels: NDArray) -> dict[str, float]:
-    """All of `METRICS`, from anomaly scores and labels that are 1 for anomalies."""
+    """Compute every metric of a run from its anomaly scores.
+
+    Parameters
+    ----------
+    scores : ndarray of shape (n_samples,)
+        Anomaly scores, of which the higher are more anomalous. None may be NaN.
+    labels : ndarray of shape (n_samples,)
+        1 for an anomaly, and 0 for a normal row. Both must occur.
+
+    Returns
+    -------
+    dict of str to float
+        The value of each metric in `METRICS`. A precision among no rows is NaN.
+
+    Examples
+    --------
+    >>> compute_metrics([0.1, 0.4, 0.3, 0.9], [0, 0, 1, 1])["auc"]
+    0.75
+    """
     scores, positive = _ranked(scores, labels)
     rows = len(scores)
     false, true = _counts(scores, positive)
     recall = true / true[-1]
     precision = np.append(1.0, true[1:] / (true[1:] + false[1:]))
-    at_5 = np.searchsorted(20 * false, false[-1], side="right") - 1  # the last point with FPR ≤ 5%
+    at_5 = np.searchsorted(20 * false, false[-1], side="right") - 1  # This is the last point with FPR ≤ 5%.
     hits = np.cumsum(positive)
 
     def precision_in_top(count: int) -> float:
@@ -46,13 +64,26 @@ def compute_metrics(scores: NDArray, labels: NDArray) -> dict[str, float]:
 
 
 def roc_curve(scores: NDArray, labels: NDArray) -> tuple[NDArray, NDArray]:
-    """False and true positive rates at every threshold, from (0, 0) to (1, 1)."""
+    """Compute the ROC curve at every threshold, from (0, 0) to (1, 1).
+
+    Parameters
+    ----------
+    scores : ndarray of shape (n_samples,)
+        Anomaly scores, of which the higher are more anomalous. None may be NaN.
+    labels : ndarray of shape (n_samples,)
+        1 for an anomaly, and 0 for a normal row. Both must occur.
+
+    Returns
+    -------
+    false_positive_rates, true_positive_rates : ndarray
+        The coordinates of the curve's points.
+    """
     false, true = _counts(*_ranked(scores, labels))
     return false / false[-1], true / true[-1]
 
 
 def _ranked(scores: NDArray, labels: NDArray) -> tuple[NDArray, NDArray]:
-    """Most anomalous first. Among equal scores normal rows lead, so a tie never helps a detector."""
+    """Sort the most anomalous rows first. Among equal scores normal rows lead, so a tie never helps a detector."""
     scores, positive = np.asarray(scores), np.asarray(labels) == 1
     if scores.ndim != 1 or scores.shape != positive.shape:
         raise ValueError(f"there must be one score per label; got shapes {scores.shape} and {positive.shape}")
@@ -65,13 +96,13 @@ def _ranked(scores: NDArray, labels: NDArray) -> tuple[NDArray, NDArray]:
 
 
 def _counts(scores: NDArray, positive: NDArray) -> tuple[NDArray, NDArray]:
-    """False and true positives: none, then at each distinct score."""
+    """Count the false and true positives of sorted rows, first with no alarm and then down to each distinct score."""
     flagged = np.concatenate([[0], np.flatnonzero(scores[1:] != scores[:-1]) + 1, [len(scores)]])
     true = np.concatenate([[0], positive.cumsum()])[flagged]
     return flagged - true, true
 
 
 def _auc(false: NDArray, true: NDArray) -> float:
-    if not (false[-1] and true[-1]):  # the top rows may be of one class
+    if not (false[-1] and true[-1]):  # The top rows may all be of one class.
         return float(true[-1] > 0)
     return (false[1:] - false[:-1]) @ (true[1:] + true[:-1]) / (2 * false[-1] * true[-1])

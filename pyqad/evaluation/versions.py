@@ -1,4 +1,4 @@
-"""Keeping the versions of a model, and of a data set, out of each other's results."""
+"""Deciding which versions of a model, and of a data set, an analysis may compare."""
 
 import numpy as np
 import pandas as pd
@@ -8,19 +8,34 @@ from pyqad.names import GENERATIVEAD
 
 
 def named_set_digest(name: str) -> str:
-    """The `data` of a set that GenerativeAD.jl loads by name. It says nothing about the rows."""
+    """Give the value of the column `data` for a set that GenerativeAD.jl loads by name.
+
+    Unlike the digest of any other data set, it says nothing about the rows.
+    """
     return digest(GENERATIVEAD, name)
 
 
 def is_imported(runs: pd.DataFrame) -> pd.Series:
-    """Runs of GenerativeAD.jl's own scripts, which record neither their data nor their definition."""
+    """Tell which runs came from GenerativeAD.jl's own scripts, which record neither data nor definition."""
     return _text(runs, "data").eq("") & _text(runs, "source").ne("")
 
 
 def newest_runs(runs: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
-    """The runs of the newest definition that each model has in this table, and sentences on what is left out.
+    """Keep only the runs of the newest definition that each model has in this table.
 
-    Imported runs stay: they are a method of their own, which no study replaces.
+    Imported runs are kept too. They are a method of their own, which no study replaces.
+
+    Parameters
+    ----------
+    runs : pandas.DataFrame
+        One row per run.
+
+    Returns
+    -------
+    runs : pandas.DataFrame
+        The runs that are kept.
+    notes : list of str
+        Sentences that tell the user what is left out.
     """
     if "definition" not in runs:
         return runs, []
@@ -47,10 +62,20 @@ def newest_runs(runs: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
 
 
 def data_versions(runs: pd.DataFrame) -> pd.Series:
-    """Each run's `data`, made equal for runs that may be compared.
+    """Name the version of its data set that each run used, so that runs with equal names may be compared.
 
-    GenerativeAD.jl's sets are known by name only. They count as the same data as the one version of that name
-    whose rows are known, and stand apart if there are several.
+    The name is usually the run's `data`. But the sets that GenerativeAD.jl loads are known by name only. Such a set
+    counts as the same data as ours if we have exactly one version of it, and otherwise as a version of its own.
+
+    Parameters
+    ----------
+    runs : pandas.DataFrame
+        One row per run.
+
+    Returns
+    -------
+    pandas.Series of str
+        The version of each run.
     """
     data = _text(runs, "data")
     versions = data.to_numpy(object, copy=True)
@@ -114,5 +139,5 @@ def _has_redefined_configurations(runs: pd.DataFrame) -> bool:
 
 
 def _text(runs: pd.DataFrame, column: str) -> pd.Series:
-    """A column that a table from elsewhere may lack, or that a CSV file has turned from empty into NaN."""
+    """Read a column of text that the table may lack, or in which a CSV file has turned empty text into NaN."""
     return runs[column].fillna("") if column in runs else pd.Series("", runs.index)

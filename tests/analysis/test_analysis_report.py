@@ -9,7 +9,7 @@ import pytest
 from invented import AWKWARD, run, runs_of, write_store
 
 from pyqad.analysis import Results, write_report
-from pyqad.analysis.report.verdict import caveats, verdict
+from pyqad.analysis.verdict import caveats, verdict
 from pyqad.cli import main
 
 

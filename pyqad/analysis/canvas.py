@@ -1,4 +1,4 @@
-"""What all figures share: panels, line styles, and labels that stay text."""
+"""What all figures share: their panels, their line styles, and labels that matplotlib does not interpret."""
 
 import io
 from collections.abc import Iterable
@@ -9,8 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from pyqad.analysis.formatting import one_line
 from pyqad.analysis.results import Results
-from pyqad.analysis.tables import one_line
 from pyqad.intervals import LIKELIHOOD, interval_text
 
 Style = dict[str, Any]
@@ -20,7 +20,7 @@ GUIDE: Style = {"color": "0.6", "linewidth": 0.8, "zorder": 0}
 LONGEST_LABEL = 60
 
 
-class Picture(Figure):
+class NotebookFigure(Figure):
     """A figure that a notebook shows whether or not pyplot was ever imported."""
 
     def _repr_png_(self) -> bytes:
@@ -30,10 +30,10 @@ class Picture(Figure):
 
 
 def panels(count: int, width: float, height: float, columns: int = 4) -> tuple[Figure, list[Axes]]:
-    """A grid of `count` panels, each of this size in inches."""
+    """Make a figure with a grid of `count` panels, each of this width and height in inches."""
     rows = -(-count // columns)
     columns = -(-count // rows)
-    figure = Picture(figsize=(width * columns, height * rows), layout="constrained")
+    figure = NotebookFigure(figsize=(width * columns, height * rows), layout="constrained")
     axes = [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
     for ax in axes:
         ax.spines[["top", "right"]].set_visible(False)
@@ -41,7 +41,7 @@ def panels(count: int, width: float, height: float, columns: int = 4) -> tuple[F
 
 
 def plain(text: object) -> str:
-    """Text that matplotlib neither reads as mathematics nor hides from a legend, and that leaves room to plot."""
+    """Make a label that matplotlib neither reads as mathematics nor hides from a legend, and shorten a long one."""
     line = one_line(text)
     if len(line) > LONGEST_LABEL:
         line = f"{line[: LONGEST_LABEL // 2]}…{line[1 - LONGEST_LABEL // 2 :]}"
@@ -49,7 +49,7 @@ def plain(text: object) -> str:
 
 
 def legend_beside(ax: Axes, absent: Iterable[str] = ()) -> None:
-    """`absent` names what has no line."""
+    """Put the legend to the right of a panel. `absent` names further entries, which have no line."""
     handles = [*ax.get_legend_handles_labels()[0], *(Line2D([], [], linestyle="", label=plain(x)) for x in absent)]
     columns = 1 + len(handles) // 21
     ax.legend(
@@ -58,11 +58,12 @@ def legend_beside(ax: Axes, absent: Iterable[str] = ()) -> None:
 
 
 def colour(index: int) -> Any:
+    """Pick a colour of the palette, which starts again after twenty."""
     return COLOURS[index % len(COLOURS)]
 
 
 def method_styles(results: Results) -> dict[str, Style]:
-    """A colour for each model and a dash for each of its intervals, solid for maximum likelihood."""
+    """Give each model a colour and each of its intervals a dash pattern, which is solid for maximum likelihood."""
     styles = {}
     for index, (_, family) in enumerate(results.methods.groupby("modelname")):
         methods = family["interval"].ne(interval_text(LIKELIHOOD)).sort_values(kind="stable").index

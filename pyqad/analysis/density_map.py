@@ -1,4 +1,4 @@
-"""Density maps and level sets of detectors of two features."""
+"""Maps of what detectors of two features have learnt, with their level sets."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,11 +10,11 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from numpy.typing import NDArray
 
-from pyqad.analysis.figures.canvas import DASHES, panels, plain
+from pyqad.analysis.canvas import DASHES, panels, plain
 from pyqad.intervals import quantile_rank
 from pyqad.protocol import Detector, checked_scores
 
-MARGIN = 0.12
+MARGIN = 0.12  # The map extends beyond the rows by this share of their range.
 LEVEL_COLOUR = "#d62728"
 
 
@@ -27,17 +27,38 @@ def plot_density(
     extent: tuple[float, float, float, float] | None = None,
     resolution: int = 200,
 ) -> Figure:
-    """A map for each fitted detector, all on one colour scale.
+    """Draw a map for each fitted detector of two features, all on one colour scale.
 
-    Colour is the density if all the detectors are densities, which is to say that they can `sample`.
-    Otherwise it is the share of `X` that scores as more anomalous.
+    If every detector is a density, which means that it has a `sample` method, the colour shows the density.
+    Otherwise it shows the share of `X` that scores as more anomalous.
 
     Parameters
     ----------
-    X : normal rows, of two features.
-    levels : for each, a line around the region that leaves out this share of `X`.
-    anomalies : rows to mark.
-    extent, resolution : left, right, bottom and top, by default a box around the rows; and points per side.
+    detectors : Detector or mapping of str to Detector
+        One fitted detector, or several by name.
+    X : array-like of shape (n_samples, 2)
+        Normal rows. The column names of a DataFrame label the axes.
+    levels : sequence of float, default=(0.05,)
+        For each level, a line is drawn around the region that leaves out this share of `X`.
+    anomalies : array-like of shape (n_anomalies, 2), default=None
+        Rows to mark with crosses.
+    extent : tuple of four floats, default=None
+        The left, right, bottom and top edges of the map. By default it is a box around all the rows.
+    resolution : int, default=200
+        The number of points along each side of the map.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        A panel per detector.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pyqad
+    >>> X = np.random.default_rng(0).normal(size=(200, 2))
+    >>> figure = pyqad.analysis.plot_density(pyqad.KNN().fit(X), X, resolution=40)
+    >>> figure.savefig("map.png")
     """
     named = detectors if isinstance(detectors, Mapping) else {"": detectors}
     if not named:
@@ -56,7 +77,7 @@ def plot_density(
     maps = [-checked_scores(detector, grid).reshape(x.shape) for detector in named.values()]
     references = [np.sort(-checked_scores(detector, X)) for detector in named.values()]
     if all(hasattr(detector, "sample") for detector in named.values()):
-        # One spike would otherwise leave all else pale.
+        # The colour scale ends at a high quantile, or one spike would leave the rest of the map pale.
         peak = np.exp(max(np.quantile(reference, 0.99) for reference in references))
         shades, norm, meaning = [np.exp(each) for each in maps], PowerNorm(0.5, 0, peak), "density"
     else:
@@ -97,6 +118,7 @@ def _points(name: str, table: Any) -> NDArray:
 
 
 def _box(rows: NDArray) -> tuple[float, float, float, float]:
+    """Give the left, right, bottom and top of a box around the rows, with a margin."""
     span = np.ptp(rows, axis=0)
     margin = np.where(span > 0, MARGIN * span, 1.0)
     (left, bottom), (right, top) = rows.min(axis=0) - margin, rows.max(axis=0) + margin

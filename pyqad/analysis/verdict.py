@@ -1,23 +1,25 @@
-"""What a study shows, in words, and what limits it."""
+"""The opening of the report, which says in words what a study shows and what limits it."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from pyqad.analysis.paired import BETTER, TOO_FEW, UNDECIDED, WORSE, compare_intervals
+from pyqad.analysis.labels import differently_split
 from pyqad.analysis.results import FAILED, MISSING, Results
-from pyqad.analysis.selection import differently_split
-from pyqad.analysis.significance import friedman
+from pyqad.analysis.significance import BETTER, TOO_FEW, UNDECIDED, WORSE, compare_intervals, friedman
 
-FEW_DATASETS = 10  # Demšar's rule of thumb for the Friedman test
-MOST_NAMED = 5
+FEW_DATASETS = 10  # Demšar's rule of thumb is that the Friedman test needs this many.
+MOST_NAMED = 5  # A longer list of names is cut short.
 
 
 class Verdict(NamedTuple):
+    """One sentence on which method leads, and further sentences with the evidence."""
+
     headline: str
     details: list[str]
 
 
 def verdict(results: Results) -> Verdict:
+    """Say which method leads by the metric of `results`, claiming no more than the tests show."""
     values = results.ranked_values
     if values.empty:
         return Verdict("The methods ran on different versions of every data set, so none is ranked.", [])
@@ -30,6 +32,7 @@ def verdict(results: Results) -> Verdict:
 
 
 def caveats(results: Results) -> Iterator[str]:
+    """Yield a sentence for each thing that limits the verdict, such as failed runs or unequal splits."""
     runs, datasets = results.runs, len(results.ranks)
     yield from results.notes
     if failed := results.failures["runs"].sum():
@@ -56,10 +59,12 @@ def caveats(results: Results) -> Iterator[str]:
 
 
 def counted(count: int, noun: str) -> str:
+    """Write a count with its noun, such as "1 run" or "1,200 runs"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def listed(names: Iterable[str]) -> str:
+    """Join names as in "a, b and c". A long list ends with the number of names that are left out."""
     names = list(names)
     if len(names) > MOST_NAMED:
         names = [*names[: MOST_NAMED - 1], f"{len(names) - MOST_NAMED + 1} more"]
@@ -67,6 +72,7 @@ def listed(names: Iterable[str]) -> str:
 
 
 def p_text(p_value: float) -> str:
+    """Write a p-value with three decimals, or as "< 0.001"."""
     return "< 0.001" if p_value < 0.001 else f"{p_value:.3f}"
 
 

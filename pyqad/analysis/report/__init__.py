@@ -1,1 +1,0 @@
-"""The report: one HTML page on a results folder."""
