@@ -47,7 +47,7 @@ println("predict, 10 rows:  $(round(1e3median(last.(calls)); digits=3)) ms in th
 
 
 class TimedMAF(MAF):
-    """Reports its own seconds: those of a fit in the history, and those of scoring in place of the scores."""
+    """A MAF that reports its own time: that of a fit in its history, and that of scoring in place of the scores."""
 
     @staticmethod
     def fit_stack(detectors, Xs, X_vals):
@@ -71,7 +71,7 @@ def time_calls(julia: str) -> None:
 
 
 def time_import(source: Path) -> None:
-    """On copies of real files, each with a seed of its own so that none is skipped as known."""
+    """Time the import of copies of real files. Each gets a seed of its own, so that none is skipped as known."""
     originals = [bson.decode(path.read_bytes()) for path in result_files(source)]
     with tempfile.TemporaryDirectory() as folder:
         for seed, entries in enumerate(islice(cycle(originals), IMPORTED_FILES)):
@@ -83,8 +83,12 @@ def time_import(source: Path) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--julia", default=os.environ.get("PYQAD_JULIA", "julia"))
-    parser.add_argument("--bson", type=Path, help="a folder of GenerativeAD.jl's results, to time importing")
+    parser.add_argument(
+        "--julia", default=os.environ.get("PYQAD_JULIA", "julia"), help="Julia's executable (default: %(default)s)"
+    )
+    parser.add_argument(
+        "--bson", type=Path, help="a folder of GenerativeAD.jl's results (default: importing is not timed)"
+    )
     options = parser.parse_args()
     time_calls(options.julia)
     if options.bson:

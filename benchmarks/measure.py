@@ -1,4 +1,4 @@
-"""What the benchmarks share: data, a clock, and the table they print."""
+"""What the benchmarks share: synthetic data, a clock, and the printing of each row as soon as it is measured."""
 
 import time
 from typing import NamedTuple
@@ -17,7 +17,10 @@ class Problem(NamedTuple):
 
     @classmethod
     def make(cls, features, rows=20_000):
-        """Noisy curved functions of a few factors. Anomalies take a fifth of their cells from other rows."""
+        """Make rows that are noisy curved functions of a few factors.
+
+        An anomaly is such a row with a fifth of its cells taken from other rows.
+        """
         rng = np.random.default_rng(features)
         factors = rng.normal(size=(rows + 2200, 1 + features // 4))
         X = np.tanh(factors @ rng.normal(size=(factors.shape[1], features)) / factors.shape[1] ** 0.5 + 0.5)
@@ -26,13 +29,13 @@ class Problem(NamedTuple):
         return cls(train, validation, test, np.where(swapped, rng.permutation(others), others))
 
     def quality(self, model):
-        """Mean held-out score, and AUC."""
+        """Give the mean log-density of the held-out normal rows, and the AUC."""
         scores = model.score_samples(np.vstack([self.test, self.anomalies]))
         return scores[:1000].mean(), compute_metrics(-scores, np.repeat([0, 1], 1000))["auc"]
 
 
 def timed(function, repeats=1):
-    """The shortest wall time of `function()`, and its last result."""
+    """Give the shortest wall time of `function()`, and its last result."""
     best = np.inf
     for _ in range(repeats):
         started = time.perf_counter()

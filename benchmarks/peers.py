@@ -1,4 +1,4 @@
-"""The peers, each driven as its documentation shows, behind one small interface."""
+"""The libraries that pyqad is timed against. Each is used as its documentation shows, behind one small interface."""
 
 from functools import partial
 
@@ -78,7 +78,10 @@ class NFlows(nn.Module):
 
 
 class AdjointFFJORD(nn.Module):
-    """As in its paper: dopri5 at 1e-5 with the adjoint and Hutchinson's trace; autograd's exact trace to score."""
+    """FFJORD as in its paper, with the solver dopri5 at a tolerance of 1e-5.
+
+    It trains with the adjoint method and Hutchinson's estimate of the trace, and scores with autograd's exact trace.
+    """
 
     def __init__(self, hdim, nhidden, features):
         super().__init__()

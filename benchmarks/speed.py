@@ -1,4 +1,4 @@
-"""pyqad beside its peers, in one run. Prints the tables of docs/speed.md.
+"""Time pyqad and its peers in one run, and print the tables of docs/speed.md.
 
     python benchmarks/speed.py [--device cuda] [--threads N] [section ...]
 
@@ -21,7 +21,7 @@ from threadpoolctl import threadpool_limits
 import pyqad
 
 QUALITY = ("log-likelihood / AUC", "peer's")
-AFFINE_CASES = [  # features, width, linear layers, batch, steps
+AFFINE_CASES = [  # Each case has the features, the width, the linear layers, the batch size and the steps.
     (13, 16, 2, 128, 1000),
     (13, 64, 3, 64, 600),
     (21, 128, 3, 128, 400),
@@ -32,7 +32,7 @@ AFFINE_CASES = [  # features, width, linear layers, batch, steps
 
 
 def fit_stack(kind, problem, members, steps, **settings):
-    """Seconds per member, and the detectors."""
+    """Fit `members` detectors together. Return the seconds per member, and the detectors."""
     settings = {"max_iter": steps, "patience": None, "noise": 0.0} | settings
     detectors = [kind(random_state=seed, **settings) for seed in range(members)]
     fit = partial(pyqad.fit_many, detectors, [problem.train] * members, [problem.validation] * members)
@@ -40,7 +40,7 @@ def fit_stack(kind, problem, members, steps, **settings):
 
 
 def fastest_affine_peer(kind, problem, hdim, nlayers, batchsize, steps, device):
-    """Its seconds of training, its name, and itself."""
+    """Train each peer. Return the fastest one's seconds, its name and its model."""
     results = []
     for name, build in AFFINE_PEERS.items():
         peer = Peer(partial(build, kind, 4, hdim, nlayers), problem.train, lr=1e-3, batchsize=batchsize, device=device)
@@ -178,9 +178,9 @@ SECTIONS = {
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("sections", nargs="*", help=f"any of {', '.join(SECTIONS)}; by default all")
-    parser.add_argument("--device", default="cpu")
-    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("sections", nargs="*", help=f"any of {', '.join(SECTIONS)} (default: all)")
+    parser.add_argument("--device", default="cpu", help="cpu, cuda or cuda:N (default: %(default)s)")
+    parser.add_argument("--threads", type=int, default=1, help="the threads of each side (default: %(default)s)")
     options = parser.parse_args()
     torch.set_num_threads(options.threads)
     print(f"torch {torch.__version__}, {options.device}, {options.threads} thread(s)")

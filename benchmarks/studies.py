@@ -1,18 +1,20 @@
 """The sections of speed.py that are about whole studies and about size."""
 
 import json
+import multiprocessing
 import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-import loky
 import numpy as np
 import psutil
 import torch
+from joblib import cpu_count
 from measure import Problem, heading, ratio, row, timed
 from peers import Peer, Zuko
 
@@ -29,7 +31,10 @@ COMMAND = [sys.executable, "-m", "pyqad"]
 
 
 def zuko_run(dataset, seed, interval, config, device):
-    """One run as a plain loop, with our configuration, warm-up and reference. Returns validation and test AUC."""
+    """Do one run as a plain loop over zuko, and return its validation AUC and test AUC.
+
+    It uses our configuration, warm-up and reference measure.
+    """
     torch.set_num_threads(1)
     train, validation, test = split_dataset(pyqad.load_dataset(dataset), seed).standardised().parts
     ours = pyqad.MAF(**json.loads(config))
@@ -51,14 +56,12 @@ def study(device, members):
     with tempfile.TemporaryDirectory() as folder:
         command = [*COMMAND, "study", "--out", folder, "--models", "maf", "--device", device]
         ours, _ = timed(partial(subprocess.run, command, check=True, capture_output=True))
-        runs = pyqad.read_results(folder)  # two configurations, which share no training
+        runs = pyqad.read_results(folder)  # Its two configurations share no training.
     jobs = [runs[column] for column in ("dataset", "seed", "interval", "config")]
-    with loky.ProcessPoolExecutor() as pool:
+    with ProcessPoolExecutor(cpu_count(), multiprocessing.get_context("spawn")) as pool:
         theirs, aucs = timed(lambda: list(pool.map(partial(zuko_run, device=device), *jobs)))
     peer_runs = runs.assign(**dict(zip(("val_auc", "tst_auc"), np.transpose(aucs), strict=True)))
-    heading(
-        f"A whole study on {loky.cpu_count()} cores", "runs", "s", "zuko loop s", "speed", "mean test AUC", "peer's"
-    )
+    heading(f"A whole study on {cpu_count()} cores", "runs", "s", "zuko loop s", "speed", "mean test AUC", "peer's")
     row(len(runs), ours, theirs, ratio(theirs, ours), *(pyqad.select(r)["tst_auc"].mean() for r in (runs, peer_runs)))
 
 
@@ -107,6 +110,7 @@ def _peak_megabytes(command):
 
 
 def _fill(folder, count):
+    """Write `count` made-up runs of a usual size into a results folder."""
     texts = dict.fromkeys(
         ["modelname", "dataset", "interval", "definition", "host", "scaling", "data", "split"], "x" * 12
     )

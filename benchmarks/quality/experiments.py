@@ -1,4 +1,4 @@
-"""The studies behind docs/quality.md. Each is a list of keywords for `pyqad.study`."""
+"""The experiments behind docs/quality.md. Each one yields the keywords of its calls of `pyqad.study`."""
 
 import contextlib
 import io
@@ -6,7 +6,7 @@ import io
 import pyqad
 from pyqad.scaling import thin
 
-UNUSED_SETS = {"isolet", "letter-recognition", "miniboone"}  # of Loda's 32
+UNUSED_SETS = {"isolet", "letter-recognition", "miniboone"}  # The other 29 of Loda's sets are used.
 SMALL_SET_ROWS = 1000
 PUBLISHED_INTERVALS = {
     "MAF": "0:1,0.025:0.075",
@@ -14,20 +14,21 @@ PUBLISHED_INTERVALS = {
     "SPTN": "0:1,0.025:0.075,0.05:0.1",
     "FFJORD": "0:1,0.05:0.1",
 }
-# The published spaces without their largest models, which would take nearly all of the time.
+# These values cut the largest models from the published spaces, as they would take nearly all of the time.
 SMALLER = {
     "MAF": {"hdim": [16, 32, 64, 128]},
     "RealNVP": {"hdim": [16, 32, 64, 128]},
     "SPTN": {"ncomp": [2, 4, 8], "nlayers": [1, 2]},
     "FFJORD": {"nblocks": [1], "nhidden": [1], "size_hidden": [5]},
 }
-# A search starts with the first value of each list. On large sets it has few draws, so that is a middling model.
+# A search starts with the first value of each list. Large sets get few draws, so their lists start at a middling size.
 MIDDLING_FLOW = {"nflows": [4], "hdim": [64], "nlayers": [2, 3], "bn": [False, True]}
 MIDDLING = {"MAF": MIDDLING_FLOW, "RealNVP": MIDDLING_FLOW, "SPTN": {"ncomp": [8], "nlayers": [1]}, "FFJORD": {}}
-PUBLISHED_SAMPLES = {"MAF": (4, 1), "RealNVP": (3, 1), "SPTN": (3, 1), "FFJORD": (1, 1)}  # on small and on large sets
+# These are the numbers of configurations on small sets and on large ones.
+PUBLISHED_SAMPLES = {"MAF": (4, 1), "RealNVP": (3, 1), "SPTN": (3, 1), "FFJORD": (1, 1)}
 RATES = (0.0, 0.01, 0.05, 0.1)
 PLAIN_MAF = {"noise": 0.1, "lr": 3e-3, "max_iter": 600, "patience": None, "warmup": 0, "stop_on": "likelihood"}
-RECIPES = {  # changes to the plain MAF, and the intervals tried with them
+RECIPES = {  # Each recipe has its changes to the plain MAF, and the intervals that are tried with it.
     "plain": ({}, "0:1,0.05:0.1,0.05:1"),
     "warm start": ({"warmup": 300}, "0.05:0.1,0.2:1"),
     "warm start, batch 512": ({"warmup": 300, "batchsize": 512}, "0.05:0.1"),
@@ -39,7 +40,7 @@ LABELS = {0: "no labels", 5: "5 labels", 10_000: "all labels"}
 
 
 class PyODDeepSVDD:
-    """PyOD's, held to about 300 steps of 64 rows."""
+    """PyOD's Deep SVDD, limited to about 300 steps of 64 rows."""
 
     search_space = {"shape": ["64-32", "128-8"], "use_ae": [False, True]}  # noqa: RUF012
 
@@ -64,6 +65,7 @@ class PyODDeepSVDD:
 
 
 def published(sets):
+    """Follow the thesis's recipe, with a small share of its search."""
     for large in (False, True):
         sized = [each for each in sets if (len(each.normal) >= SMALL_SET_ROWS) == large]
         for name, intervals in PUBLISHED_INTERVALS.items():
@@ -71,29 +73,34 @@ def published(sets):
             space = {name: getattr(pyqad, name).published_space | SMALLER[name] | (MIDDLING[name] if large else {})}
             wanted = [each for each in sized if name != "FFJORD" or each.normal.shape[1] < 50]
             yield {"datasets": wanted, "models": name, "intervals": intervals, "space": space, "samples": samples}
-            if large and name in ("MAF", "RealNVP"):  # the smallest flow costs little, and gives them a choice
+            if large and name in ("MAF", "RealNVP"):  # The smallest flow costs little, and gives them a choice.
                 space = {name: getattr(pyqad, name).published_space}
                 yield {"datasets": wanted, "models": name, "intervals": intervals, "space": space, "samples": 1}
 
 
 def full(sets):
+    """Repeat the thesis's whole search."""
     for name, intervals in PUBLISHED_INTERVALS.items():
         yield {"datasets": sets, "models": name, "intervals": intervals, "space": "published", "samples": 100}
 
 
 def default(sets):
+    """Search the default spaces of the four densities."""
     yield {"datasets": sets, "models": "maf,realnvp,sptn,ffjord", "intervals": "0:1", "samples": 20}
 
 
 def contest(sets):
+    """Compare AutoDetector with tuned baselines."""
     yield from _auto_and_baselines(sets, 0.0)
 
 
 def contaminated(sets):
+    """Do the same with 5% anomalies in the training rows."""
     yield from _auto_and_baselines(with_enough_anomalies(sets, 0.05), 0.05)
 
 
 def intervals(sets):
+    """Try each recipe and interval at each rate of contamination."""
     sets = [each for each in with_enough_anomalies(sets, max(RATES)) if each.normal.shape[1] < 100]
     for rate in RATES:
         for name, (changes, tried) in RECIPES.items():
@@ -109,6 +116,7 @@ def _auto_and_baselines(sets, contamination):
 
 
 def with_enough_anomalies(sets, rate):
+    """Keep the sets that still have 20 anomalies after contaminating their training rows at this rate."""
     return [each for each in sets if len(each.anomalous) >= 20 + 0.6 * len(each.normal) * rate / (1 - rate)]
 
 

@@ -4,27 +4,28 @@ import re
 from pathlib import Path
 
 import pandas as pd
-from scipy import stats
 
+from pyqad.analysis import format_table
 from pyqad.analysis.diagnostics import read_published
+from pyqad.analysis.significance import mean_with_interval
 
 SUMMARY = Path(__file__).with_name("summary.csv")
 PAGE = Path(__file__).parents[2] / "docs" / "quality.md"
-SHORTFALL = 0.05
+SHORTFALL = 0.05  # A set is listed if some method's AUC falls this far below the published one.
 TUNED = ["KNN", "OCSVM", "LOF", "IForest", "ECOD", "PyOD DeepSVDD"]
 
 
 def by_set(runs, measure="auc"):
+    """Tabulate one measure, with a row per data set and a column per method."""
     return runs.pivot(index="dataset", columns="method", values=measure)
 
 
 def paired(differences):
-    """The mean, and its 95% t-interval over data sets."""
+    """Write the mean of differences by data set, with its 95% t-interval. It is blank if all of them are zero."""
     differences = differences.dropna()
     if not differences.any():
         return ""
-    low, high = stats.ttest_1samp(differences, 0).confidence_interval()
-    return f"{differences.mean():+.3f} ({low:+.3f}, {high:+.3f})"
+    return "{difference:+.3f} ({low:+.3f}, {high:+.3f})".format(**mean_with_interval(differences))
 
 
 def published_auc(methods):
@@ -34,6 +35,7 @@ def published_auc(methods):
 
 
 def beside_published(runs, confirming):
+    """Compare each method with the thesis, and again on the data sets in `confirming` unless that is None."""
     ours = by_set(runs.dropna(subset="auc"))
     published = published_auc(ours.columns).reindex(ours.index).where(ours.notna())
     gain = ours - published
@@ -45,6 +47,7 @@ def beside_published(runs, confirming):
 
 
 def shortfalls(runs):
+    """List the data sets on which some method falls well short of the thesis."""
     ours = by_set(runs)
     gain = ours - published_auc(ours.columns).reindex(ours.index)
     short = gain < -SHORTFALL
@@ -53,9 +56,10 @@ def shortfalls(runs):
 
 
 def contest(runs, confirming):
+    """Compare the variants of AutoDetector with the baselines."""
     auc = by_set(runs)
     automatic = [name for name in auc if name.startswith("AutoDetector")]
-    # Each AutoDetector is ranked in a field of its own, so that its twins push no baseline down.
+    # Each variant of AutoDetector is ranked against the baselines alone, so that the others push no baseline down.
     ranks = {name: auc[[name, *TUNED]].rank(axis=1, ascending=False).mean() for name in automatic}
     best_rival = {name: own.drop(name).idxmin() for name, own in ranks.items()}
     table = {
@@ -73,6 +77,7 @@ def contest(runs, confirming):
 
 
 def intervals(runs, measure):
+    """Compare each recipe and interval with plain maximum likelihood, at each rate of contamination."""
     plain, order, columns = "plain 0:1", runs["method"].unique(), {}
     for rate, own in runs.groupby("contamination"):
         values = by_set(own, measure)
@@ -84,6 +89,7 @@ def intervals(runs, measure):
 
 
 def tables(summary):
+    """Make the page's tables, by the names of their markers."""
     runs = dict(list(summary.groupby("experiment")))
     confirming = sorted(summary["dataset"].unique())[1::2]
     makers = {
@@ -99,19 +105,21 @@ def tables(summary):
 
 
 def markdown(table):
-    def cell(value):
-        return "" if pd.isna(value) else f"{value:.3f}" if isinstance(value, float) else str(value)
+    text = format_table(table.fillna(""), "markdown").replace(r"\*", "*")  # Here an asterisk is meant as bold type.
+    # Without padding, a figure that changes alters only its own line of the page.
+    return re.sub(r":-+|-+:", "---", re.sub(r"(?<=\|) *(.*?) *(?=\|)", r" \1 ", text))
 
-    table = table.reset_index()
-    rows = [table.columns, ["---"] * table.shape[1], *table.itertuples(index=False)]
-    return "".join(f"| {' | '.join(map(cell, row))} |\n" for row in rows)
+
+def updated_page():
+    """Give the page's text, with each table between its two markers made anew from the summary."""
+    text = PAGE.read_text("utf-8")
+    for name, table in tables(pd.read_csv(SUMMARY)).items():
+        text = re.sub(rf"(<!-- {name} -->\n).*?(?=<!-- end -->)", rf"\1\n{markdown(table)}\n\n", text, flags=re.S)
+    return text
 
 
 def write_page():
-    text = PAGE.read_text()
-    for name, table in tables(pd.read_csv(SUMMARY)).items():
-        text = re.sub(rf"(<!-- {name} -->\n).*?(?=<!-- end -->)", rf"\1\n{markdown(table)}\n", text, flags=re.S)
-    PAGE.write_text(text)
+    PAGE.write_text(updated_page(), "utf-8")
 
 
 if __name__ == "__main__":

@@ -21,8 +21,9 @@ from pyqad.evaluation.metrics import compute_metrics
 
 
 def summarise(runs, folder):
-    """One row per contamination, data set and method: the configuration with the best mean validation AUC."""
-    budgets = {f"max_labels={count}": f", {text}" for count, text in LABELS.items()}  # each is a method of its own
+    """Give one row per contamination, data set and method, for the configuration with the best validation AUC."""
+    # Each number of labels that AutoDetector may use becomes a method of its own.
+    budgets = {f"max_labels={count}": f", {text}" for count, text in LABELS.items()}
     runs = runs.assign(modelname=runs["modelname"] + runs["parameters"].map(lambda text: budgets.get(text, "")))
     chosen = []
     for _, own in runs.groupby("contamination"):
@@ -30,7 +31,7 @@ def summarise(runs, folder):
         chosen.append(best.merge(label_runs(own)[0].query("status == 'ok'")))
     chosen = pd.concat(chosen, ignore_index=True)
     arrays = list(map(pyqad.read_arrays(folder, chosen["run_id"]).get, chosen["run_id"]))
-    # Contamination takes anomalies from the end of the test rows, so all rates share the shortest list.
+    # Contamination takes anomalies from the end of the test rows, so every rate is measured on the shortest list.
     shared = pd.Series([len(each["tst_labels"]) for each in arrays]).groupby(chosen["dataset"]).transform("min")
     measured = pd.DataFrame(list(map(_measures, arrays, shared)))
     keys = chosen[["contamination", *KEYS]]
@@ -47,12 +48,12 @@ def _measures(arrays, test_rows):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("experiments", nargs="*", help=f"any of {', '.join(EXPERIMENTS)}; by default all but full")
-    parser.add_argument("--data", help="a folder with the Loda sets; without it they are downloaded")
-    parser.add_argument("--out", type=Path, default=Path("results/quality"))
-    parser.add_argument("--device", default="auto")
-    parser.add_argument("--workers", type=int)
-    parser.add_argument("--scheduler")
+    parser.add_argument("experiments", nargs="*", help=f"any of {', '.join(EXPERIMENTS)} (default: all but full)")
+    parser.add_argument("--data", help="a folder with the Loda sets (default: they are downloaded)")
+    parser.add_argument("--out", type=Path, default="results/quality", help="where runs go (default: %(default)s)")
+    parser.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N (default: %(default)s)")
+    parser.add_argument("--workers", type=int, help="the number of processes (default: one per core)")
+    parser.add_argument("--scheduler", help="the address of a Dask scheduler (default: run on this machine)")
     options = parser.parse_args()
     sets = [each for each in load_datasets(["all"], options.data) if each.name not in UNUSED_SETS]
     where = {name: getattr(options, name) for name in ("device", "workers", "scheduler")}
