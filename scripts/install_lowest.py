@@ -18,9 +18,12 @@ ROOT = Path(__file__).resolve().parents[1]
 
 
 def lowest_requirements() -> list[str]:
-    """The dependencies and the extras, each at its lower bound. The tools of the tests need no bound."""
+    """List the dependencies and the extras, each at its lower bound.
+
+    The tools of the tests need no bound. Those of development and of the documentation site are left out.
+    """
     project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
-    groups = {"dependencies": project["dependencies"], **project["optional-dependencies"], "dev": []}
+    groups = {"dependencies": project["dependencies"], **project["optional-dependencies"], "dev": [], "docs": []}
     lowest = []
     for group, requirement in ((group, Requirement(line)) for group, lines in groups.items() for line in lines):
         bounds = [each.version for each in requirement.specifier if each.operator in (">=", "~=", "==")]
