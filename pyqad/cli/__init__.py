@@ -16,8 +16,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="pyqad", description="Density-based anomaly detection on tables.")
     parser.add_argument("--version", action="version", version=f"pyqad {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
-    # A trailing underscore lets a module have a keyword's name.
-    modules = {each.name.rstrip("_"): import_module(f"{__name__}.{each.name}") for each in iter_modules(__path__)}
+    # A leading underscore marks a module that is no command. A trailing one lets a command have a keyword's name.
+    names = [each.name for each in iter_modules(__path__) if not each.name.startswith("_")]
+    modules = {name.rstrip("_"): import_module(f"{__name__}.{name}") for name in names}
     for name, module in modules.items():
         module.add_arguments(commands.add_parser(name, help=module.__doc__, description=module.__doc__))
     options = vars(parser.parse_args(arguments))
