@@ -2,7 +2,8 @@
 
 import re
 import warnings
-from collections.abc import Collection, Sequence
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -17,6 +18,8 @@ from pyqad.tables.cells import STORED, Cells
 
 UNSEEN = -1
 POINT_SEPARATORS = ("", ",", " ")  # with these, 1.234 has a decimal point unless something speaks against it
+# So many cells must show an unexpected decimal mark before it counts, and so large a share of the ambiguous cells.
+MIN_WITNESSES, MIN_WITNESS_SHARE = 3, 0.05
 
 
 @dataclass(frozen=True)
@@ -81,13 +84,19 @@ class Source(NamedTuple):
     name: str
     unit: str = ""
     decimal: str | None = None
+    doubt: str = ""  # names a cell that suggests a decimal mark, where too few do so to settle it
 
 
 def find_sources(
-    cells: Cells, located: Sequence[tuple[Column, str]], missing: Collection[str], decimal: str | None = None
+    cells: Cells,
+    located: Sequence[tuple[Column, str]],
+    missing: Collection[str],
+    decimal: str | None = None,
+    *,
+    cautious: bool = True,
 ) -> list[Source]:
     """How these rows write each fitted column, which they know by the name beside it. `decimal` is the user's word."""
-    units, votes = {}, {}
+    units, digits = {}, {}
     for column, name in located:
         if column.role != roles.NUMBER:
             continue
@@ -96,24 +105,86 @@ def find_sources(
             continue
         text = values.filled_text(cells.table[name], missing)
         units[name] = _unit(cells, column, name, text.drop_null())
-        votes[name] = values.decimal_votes(values.bare(text.filter(~cells.came_from(STORED, name)), units[name]))
-    shown = {name: "." if vote > 0 else "," for name, vote in votes.items() if vote}
-    total, marks = sum(votes.values()), set(shown.values())
-    as_before = all(
-        column.separator in (None, cells.separator) and column.decimal in (None, shown.get(name, column.decimal))
-        for column, name in located
-    )
+        digits[name] = values.bare(pc.if_else(cells.came_from(STORED, name), None, text), units[name])
+    if decimal:
+        return [Source(column, name, units.get(name, ""), decimal) for column, name in located]
+    marks = _DecimalMarks(cells, {name: column for column, name in located}, digits, cautious)
+    return [Source(column, name, units.get(name, ""), *marks.of(name)) for column, name in located]
 
-    def mark(column: Column, name: str) -> str | None:
-        if name in shown:  # a few cells against the rest of the table do not settle what 1.234 is
-            return shown[name] if votes[name] * total >= 0 or shown[name] == column.decimal else values.EITHER
-        if column.decimal and as_before:
-            return column.decimal
-        if marks:
-            return next(iter(marks)) if len(marks) == 1 else values.EITHER
-        return None if cells.separator in POINT_SEPARATORS and column.decimal != "," else values.EITHER
 
-    return [Source(column, name, units.get(name, ""), decimal or mark(column, name)) for column, name in located]
+class _DecimalMarks:
+    """Decides each column's decimal mark from what a table's cells show and from what the model remembers.
+
+    A cell such as 12.5 or 1.234,50 shows the mark, as it has only one reading. A cell such as 4.250 has two readings
+    that differ a thousandfold, so a slip of the pen in some other cell must never decide between them.
+    """
+
+    def __init__(
+        self, cells: Cells, columns: Mapping[str, Column], digits: Mapping[str, pa.ChunkedArray], cautious: bool
+    ) -> None:
+        self._cells, self._columns, self._digits, self._cautious = cells, columns, digits, cautious
+        votes = {name: values.decimal_votes(text) for name, text in digits.items()}
+        self._shown = {name: "." if vote > 0 else "," for name, vote in votes.items() if vote}
+        self._witnesses = {name: abs(vote) for name, vote in votes.items()}
+        self._support: Counter[str] = Counter()  # how many cells show each mark
+        self._new_support: Counter[str] = Counter()  # the same, in the columns that were not fitted with that mark
+        for name, mark in self._shown.items():
+            self._support[mark] += self._witnesses[name]
+            self._new_support[mark] += self._witnesses[name] * (columns[name].decimal != mark)
+        self._as_at_the_fit = all(
+            column.separator in (None, cells.separator)
+            and column.decimal in (None, self._shown.get(name, column.decimal))
+            for name, column in columns.items()
+        )
+
+    def of(self, name: str) -> tuple[str | None, str]:
+        """Return the column's mark, and the cell that casts doubt on it if there is one."""
+        remembered, mark = self._columns[name].decimal, self._shown.get(name)
+        usually_point = self._cells.separator in POINT_SEPARATORS and remembered != ","
+        if mark is None:
+            if remembered and self._as_at_the_fit:
+                return remembered, ""
+            if not self._support:
+                return None if usually_point else values.EITHER, ""
+            if len(self._support) > 1:
+                return values.EITHER, ""
+            (mark,) = self._support
+        elif mark != remembered and self._support[mark] < max(self._support.values()):
+            return values.EITHER, ""  # the rest of the table has the other mark
+        expected = mark == remembered or (mark == "." and usually_point)
+        if expected or not self._cautious or self._is_settled(name, mark):
+            return mark, ""
+        return values.EITHER, self._first_witnesses[mark]
+
+    def _is_settled(self, name: str, mark: str) -> bool:
+        """Whether enough cells show an unexpected mark to decide what the column's ambiguous cells mean."""
+        column, text = self._columns[name], self._digits.get(name)
+        ambiguous = [] if text is None else text.filter(values.matches(text, values.AMBIGUOUS))
+        if column.decimal:
+            support, needed = self._new_support[mark], float(MIN_WITNESSES)
+        else:  # a table of a few rows cannot have many witnesses
+            support = self._support[mark]
+            needed = min(MIN_WITNESSES, max(len(ambiguous), MIN_WITNESS_SHARE * len(self._cells)))
+        if support < max(needed, MIN_WITNESS_SHARE * len(ambiguous)):
+            return False
+        if not column.magnitude or len(ambiguous) < max(MIN_WITNESSES, self._witnesses.get(name, 0)):
+            return True
+        # Most of the column hangs on this decision, so the other mark must not explain the size of its numbers better.
+        sizes = {each: np.median(np.abs(values.numbers(ambiguous, each, "", ())[0])) for each in ".,"}
+        usual = column.magnitude * (100 if column.unit == "%" else 1)
+        return min(sizes, key=lambda each: abs(np.log(sizes[each] / usual))) == mark
+
+    @cached_property
+    def _first_witnesses(self) -> dict[str, str]:
+        """For each mark that is shown, the place and the text of a cell that shows it."""
+        found: dict[str, str] = {}
+        for name, mark in self._shown.items():
+            if mark not in found:
+                text = self._digits[name]
+                shows = values.matches(text, values.NUMBER[mark]) & ~values.matches(text, values.AMBIGUOUS)
+                row = int((shows & values.matches(text, "[.,]")).argmax())
+                found[mark] = f"{text[row].as_py()!r} in row {self._cells.rows[row]}, column {name!r}"
+        return found
 
 
 def _unit(cells: Cells, column: Column, name: str, text: pa.ChunkedArray) -> str:
@@ -182,6 +253,11 @@ def _problem(cell: pa.ChunkedArray, source: Source) -> str:
     text, unit = values.filled_text(cell, ()), source.column.unit or source.column.stated_unit
     digits = values.bare(text, source.unit)[0].as_py() or ""
     if any(re.match(pattern, digits) for pattern in values.NUMBER.values()) and "e" not in digits.lower():
+        if source.doubt:
+            return (
+                f"has a decimal mark that is unclear: {source.doubt} suggests one, but is not enough to settle it. "
+                "Correct that cell if it is mistyped, or give --decimal . or ,"
+            )
         return "has a decimal mark that is unclear, or unlike the others'; correct it, or give --decimal . or ,"
     if unit and (found := values.units(text)) and unit not in found:
         return f"is not in {unit!r}, as the column is; convert it, or fit with --categorical or --ignore"

@@ -194,7 +194,8 @@ class Summaries:
         if not self._sources:
             head = self._head.renamed(names)
             units = {names[j]: values.common_unit(roles.sample(head.table.column(j), ())) for j in self._numeric}
-            self._sources = find_sources(head, [(Column(n, roles.NUMBER, unit), n) for n, unit in units.items()], ())
+            located = [(Column(name, roles.NUMBER, unit), name) for name, unit in units.items()]
+            self._sources = find_sources(head, located, (), cautious=False)  # a wrong guess only spoils the sums
         cells = cells.renamed(names)
         X = np.column_stack([read_column(cells, source, ())[0] for source in self._sources])
         return np.where(np.isfinite(X), X, np.nan)

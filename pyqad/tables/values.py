@@ -50,6 +50,7 @@ NUMBER = {
     ",": _number_pattern(",", GROUPING + "."),
     None: _number_pattern(".", GROUPING),
 }
+AMBIGUOUS = r"^[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}$"  # a number under either mark, but not the same one
 DIGITS = rf"[0-9.,][0-9.,{GROUPING}]*"
 # The rand's R needs its space, as R10.4 is a code.
 QUANTITY = (

@@ -64,8 +64,9 @@ SAME = {
     "as another column showed": (rows("5", separator="\t", other="1,5"), rows("250.000", separator="\t"), 250_000),
     "a decimal point as at the fit": (rows("1.5"), rows("1.234"), 1.234),
     "a thousands comma as at the fit": (ENGLISH, rows('"1,234"', separator=","), 1234),
-    "clearly a point now": (GERMAN, rows("0.5", "1.234"), 1.234),
-    "clearly a comma now": (ENGLISH, rows("1.234", other="0,5"), 1234),
+    "clearly a point now": (GERMAN, rows("0.5", "2.25", "7.5", "1.234"), 1.234),
+    "clearly a comma now": (ENGLISH, rows("5", "6", "1.234", other="0,5"), 1234),
+    "another mark in a cell with one reading": (GERMAN, rows("3", "2.5"), 2.5),
     "a late cell with one reading": (rows(*WHOLE), rows(*WHOLE, "2,5"), 2.5),
     "no currency now": (rows("USD 1.50"), rows("2.5"), 2.5),
     "its sign for its code": (rows("1,50 EUR"), rows("-€ 2,50"), -2.5),
@@ -107,6 +108,41 @@ def test_a_cell_keeps_its_meaning(case, small_chunks):
 def test_a_cell_in_doubt_is_named(cause, small_chunks):
     with pytest.raises(ValueError, match=cause):
         later(*REFUSED[cause])
+
+
+THOUSANDS, GERMAN_THOUSANDS = ["4.250", "3.100"] * 50, rows("4.000,5", "3.500,5")
+SLIPS = {
+    "one among many": (GERMAN_THOUSANDS, rows(*THOUSANDS, "12.5")),
+    "four among many": (GERMAN, rows(*THOUSANDS, *["12.5"] * 4)),
+    "many, against the size of the numbers": (GERMAN_THOUSANDS, rows(*THOUSANDS, *["12.5"] * 20)),
+    "one against one": (rows("1,200.50"), rows("250,000", "40,5")),
+    "with another separator": (ENGLISH, rows("250,000", "40,5")),
+    "in another column": (rows("4.000", other="0,5"), rows(*THOUSANDS) + "5;12.5\n"),
+    "long before the ambiguous cell": (GERMAN, rows("12.5", *WHOLE * 40, "4.250")),
+    "at the fit": (rows(*THOUSANDS, "12.5"),) * 2,
+    "at the fit of a small table": (rows(*THOUSANDS[:10], "12.5"),) * 2,
+    "at the fit, between commas": (rows(*THOUSANDS, '"12,5"', separator=","),) * 2,
+    "at the fit, where nothing was ambiguous yet": (rows(*WHOLE * 4, "12.5"), rows("4.250")),
+}
+
+
+@pytest.mark.parametrize("case", SLIPS)
+def test_a_few_cells_do_not_decide_what_the_others_mean(case, monkeypatch):
+    monkeypatch.setattr(reading, "chunk_rows", lambda columns: 1000)
+    with pytest.raises(ValueError, match=r"row \d+, column 'a': '\d+[.,]\d{3}' has a decimal mark that is unclear"):
+        later(*SLIPS[case])
+
+
+def test_the_cell_that_casts_doubt_on_the_decimal_mark_is_named():
+    with pytest.raises(ValueError, match=r"'12\.5' in row 102, column 'a' suggests"):
+        later(*SLIPS["one among many"])
+
+
+@pytest.mark.parametrize("marks", [".,", ",.", ",,"])
+def test_numbers_with_three_decimals_show_their_mark_often_enough(marks):
+    table = pd.DataFrame({"a": np.random.default_rng(0).normal(20, 3, 300).round(3), "b": 7})
+    first, second = (table.to_csv(index=False, sep=";", decimal=mark) for mark in marks)
+    np.testing.assert_array_equal(later(first, second), table)
 
 
 def workbook(name, columns, formats=()):
