@@ -32,6 +32,7 @@ from pyqad.tables.scoring import Scoring
 MIN_ROWS = 2 * FOLDS
 MAX_CALIBRATION_ROWS = 100_000
 MOST_STOPPING_ROWS = 2 * MIN_CALIBRATION_ROWS - 1  # of more, the detector would keep half for a calibration of its own
+LIST_PARAMETERS = ("identifiers", "categorical", "numeric", "ignore", "missing")
 Names = str | Sequence[str]
 
 
@@ -111,6 +112,7 @@ class TableDetector(ValidatingDetector):
     def _start(self, X: Any, y: Any, X_val: Any) -> tuple[Partition, Lesson]:
         self._forget_fit()
         self._validate_params()
+        self._remember_parameters()
         cells = Cells.of(X)
         label, labels = training_labels(cells, self.label, y)
         given = {
@@ -142,6 +144,11 @@ class TableDetector(ValidatingDetector):
         return partition, self._lesson(
             detector, partition.train, partition.stopping if len(partition.stopping) else None
         )
+
+    def _remember_parameters(self) -> None:
+        """The calibration fits more models later, by when the caller may have changed the objects that it gave us."""
+        self.template_ = self.detector if isinstance(self.detector, str) else clone(self.detector, safe=False)
+        self.lists_ = {name: _listed(getattr(self, name)) for name in LIST_PARAMETERS}
 
     def _partition(self, normal: NDArray, X_val: Any, most_stopping: int) -> Partition:
         """A large table is held out here, once. The detector gets all of a small one, which is cross-fitted."""
@@ -200,7 +207,8 @@ class TableDetector(ValidatingDetector):
         return Scoring(self, self.schema_, self.schema_.order, allow_empty=self.allow_empty)
 
     def unfitted_detector(self) -> Any:
-        return find_factory(self.detector)() if isinstance(self.detector, str) else clone(self.detector, safe=False)
+        template = getattr(self, "template_", self.detector)
+        return find_factory(template)() if isinstance(template, str) else clone(template, safe=False)
 
     def _new_detector(self) -> Any:
         detector = self.unfitted_detector()
@@ -231,9 +239,8 @@ class TableDetector(ValidatingDetector):
         return self.pipeline_.explain(X)
 
     def _fit_again(self, Xs: Sequence[NDArray], X_val: NDArray | None) -> Sequence[Self]:
-        fitted = copy.copy(self).set_params(**self._fitted_parameters)
         others = [copy.copy(self) for _ in Xs]
-        fits = Pipeline.fit_each([self._lesson(fitted._new_detector(), X, X_val) for X in Xs])
+        fits = Pipeline.fit_each([self._lesson(self._new_detector(), X, X_val) for X in Xs])
         for other, (pipeline, outcome) in zip(others, fits, strict=True):
             outcome.check()
             assert pipeline is not None
@@ -244,13 +251,19 @@ class TableDetector(ValidatingDetector):
         return others
 
     def _get_own_state(self) -> State:
+        if changed := [name for name, names in self.lists_.items() if _listed(getattr(self, name)) != names]:
+            raise ValueError(f"{changed[0]} was changed after the fit; fit again before saving")
         columns = {"columns": np.frombuffer(self.schema_.to_json(), np.uint8)}
+        if self.schema_.missing:  # the file's parameters cannot hold a set or an index of pandas
+            columns["missing"] = np.array(self.schema_.missing, str)
         pending = {} if self.calibrator_.rows is None else {"anomalies": self.anomalies_}
         return super()._get_own_state() | self.pipeline_.get_state() | columns | pending
 
     def _set_own_state(self, state: State) -> None:
         super()._set_own_state(state)
-        self.schema_ = Schema.from_json(state["columns"].tobytes(), _listed(self.missing), self.decimal)
+        self._remember_parameters()
+        missing = _listed(state.get("missing", self.missing))
+        self.schema_ = Schema.from_json(state["columns"].tobytes(), missing, self.decimal)
         self.seed_, self.anomalies_ = getattr(self, "seed_", 0), state.get("anomalies", np.empty(0))
         self.pipeline_ = Pipeline.from_state(state, self._new_detector())
 

@@ -172,3 +172,30 @@ def test_unclear_labels_are_not_guessed(cells):
 def test_a_fit_that_cannot_be_made_says_why(table, options, cause):
     with pytest.raises(ValueError, match=cause):
         pyqad.TableDetector("knn", **options).fit(table)
+
+
+def saved_and_loaded(detector):
+    return loading.from_bytes(model_files.to_bytes(detector))
+
+
+def test_changing_the_inner_detector_after_the_fit_changes_nothing():
+    table, inner = sales(200), pyqad.KNN(k=1)
+    expected = pyqad.TableDetector(pyqad.KNN(k=1)).fit(table).p_values(NEW)
+    first, second = (pyqad.TableDetector(inner).fit(table) for _ in range(2))
+    second.set_params(detector__k=50)
+    np.testing.assert_array_equal(first.p_values(NEW), expected)
+    loaded = saved_and_loaded(second)
+    np.testing.assert_array_equal(loaded.p_values(NEW), expected)
+    np.testing.assert_array_equal(saved_and_loaded(loaded.set_params(detector__k=9)).p_values(NEW), expected)
+    assert second.fit(table).pipeline_.detector.k == 50
+
+
+@pytest.mark.parametrize("kind", [list, set])
+def test_a_list_of_names_counts_as_it_was_at_the_fit(kind):
+    missing, odd = kind(["-999"]), NEW[:3].assign(size=[-999, 0, 1])
+    detector = pyqad.TableDetector("knn", missing=missing).fit(sales(50))
+    expected = saved_and_loaded(detector).anomaly_score(odd)
+    missing.clear()
+    np.testing.assert_array_equal(detector.anomaly_score(odd), expected)
+    with pytest.raises(ValueError, match="missing was changed after the fit"):
+        saved_and_loaded(detector)
