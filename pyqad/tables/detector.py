@@ -24,7 +24,7 @@ from pyqad.registry import find_factory
 from pyqad.sklearn_private import HasMethods, StrOptions
 from pyqad.tables import roles
 from pyqad.tables.cells import Cells, listing
-from pyqad.tables.labels import training_labels
+from pyqad.tables.labels import training_labels, validation_anomalies
 from pyqad.tables.pipeline import Lesson, Pipeline
 from pyqad.tables.schema import Schema
 from pyqad.tables.scoring import Scoring
@@ -136,11 +136,20 @@ class TableDetector(ValidatingDetector):
         self.feature_names_in_ = np.array(self.schema_.names(roles.FEATURES), object)
         self.n_features_in_ = len(self.feature_names_in_)
         self.anomalies_ = rows[labels == 1]
+        held_out = None
+        if X_val is not None:
+            validation = Cells.of(X_val)
+            held_out = self.schema_.matrix(validation, allow_empty=self.allow_empty)[:, self.schema_.order]
+            if label:
+                marked = validation_anomalies(cells, labels, label, validation, self.label)
+                if marked.any() and marked.all():
+                    raise ValueError(f"{label!r} marks every row of X_val as an anomaly, but X_val needs normal rows")
+                self.anomalies_, held_out = np.concatenate([self.anomalies_, held_out[marked]]), held_out[~marked]
         rng = check_random_state(np.random.RandomState() if self.random_state is None else self.random_state)
         normal = normal[rng.permutation(len(normal))]
         self.seed_ = int(rng.randint(2**31))
         detector = self._new_detector()
-        partition = self._partition(normal, X_val, 0 if isinstance(detector, Baseline) else MOST_STOPPING_ROWS)
+        partition = self._partition(normal, held_out, 0 if isinstance(detector, Baseline) else MOST_STOPPING_ROWS)
         return partition, self._lesson(
             detector, partition.train, partition.stopping if len(partition.stopping) else None
         )
@@ -150,10 +159,9 @@ class TableDetector(ValidatingDetector):
         self.template_ = self.detector if isinstance(self.detector, str) else clone(self.detector, safe=False)
         self.lists_ = {name: _listed(getattr(self, name)) for name in LIST_PARAMETERS}
 
-    def _partition(self, normal: NDArray, X_val: Any, most_stopping: int) -> Partition:
+    def _partition(self, normal: NDArray, held_out: NDArray | None, most_stopping: int) -> Partition:
         """A large table is held out here, once. The detector gets all of a small one, which is cross-fitted."""
-        if X_val is not None:
-            held_out = self.schema_.matrix(Cells.of(X_val), allow_empty=self.allow_empty)[:, self.schema_.order]
+        if held_out is not None:
             return Partition.of_given(normal, held_out, most_stopping)
         repeats = Repeats.of(normal)
         if repeats.counted.sum() < SMALL_TABLE_ROWS:

@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from pyqad.tables import values
-from pyqad.tables.cells import Cells, listing, loose
+from pyqad.tables.cells import Cells, listing, loose, positions
 
 NORMAL = {"normal", "inlier", "nominal", "benign", "ok", "good", "valid", "legit", "legitimate", "genuine", "pass"}
 ANOMALOUS = {"anomaly", "anomalous", "outlier", "abnormal", "fraud", "attack", "malignant", "fault", "bad", "fail"}
@@ -38,6 +39,28 @@ def training_labels(cells: Cells, label: str | None, y: Any) -> tuple[str | None
     if name and not np.array_equal(marked == 1, labels == 1):
         raise ValueError(f"y and the label column {name!r} mark different rows as anomalies; give only one of them")
     return name, marked
+
+
+def validation_anomalies(training: Cells, labels: NDArray, name: str, validation: Cells, label: str | None) -> NDArray:
+    """Return which validation rows the label column `name` marks, by the meaning that it had in training."""
+    if positions(len(training.names)) == training.names or positions(len(validation.names)) == validation.names:
+        alike = len(training.names) == len(validation.names)
+        by_position = alike and sorted(training.names) != sorted(validation.names)
+        found = validation.names[training.names.index(name)] if by_position else name if alike else None
+    else:
+        found = validation.find(name)
+    if found is None:
+        return np.zeros(len(validation), bool)
+    known, keys = _keys(training, name), _keys(validation, found)
+    meanings = dict.fromkeys(values.MISSING, np.nan) | dict(zip(known, labels, strict=True))
+    if unseen := sorted(set(keys) - meanings.keys()):
+        # Read alone, a table with no anomaly or with many could be understood the other way round.
+        both = Cells.of_arrow(pa.table({name: known + unseen}), np.arange(len(known + unseen)), "X_val")
+        together = read_labels(both, label or name)[1]
+        if not np.array_equal(together[: len(known)] == 1, labels == 1):
+            raise ValueError(f"X_val has the labels {listing(unseen)}, unlike X; give the label as {name}=VALUE")
+        meanings |= dict(zip(unseen, together[len(known) :], strict=True))
+    return np.array([meanings[key] == 1 for key in keys], bool)
 
 
 def _keys(cells: Cells, name: str) -> list[str]:

@@ -199,3 +199,23 @@ def test_a_list_of_names_counts_as_it_was_at_the_fit(kind):
     np.testing.assert_array_equal(detector.anomaly_score(odd), expected)
     with pytest.raises(ValueError, match="missing was changed after the fit"):
         saved_and_loaded(detector)
+
+
+@pytest.mark.parametrize(
+    ("label", "training", "validation"),
+    [
+        ("state", (0, 1), (0, 1)),
+        ("state", (1, -1), (1, -1)),
+        ("state", (0, 0), ("no", "yes")),
+        ("state=broken", ("fine", "broken"), ("new", "Broken")),
+        (None, (False, True), (0, 1)),
+    ],
+)
+@pytest.mark.parametrize("anomalies", [0, 20, 70])
+def test_anomalies_among_the_validation_rows_do_not_calibrate(label, training, validation, anomalies):
+    table = sales(100).assign(state=[training[0]] * 95 + [training[1]] * 5)
+    normal, odd = sales(50, seed=2).assign(state=validation[0]), NEW[:anomalies].assign(volts=170, state=validation[1])
+    detector, y = pyqad.TableDetector("knn", label=label), None if label else table["state"]
+    expected = detector.fit(table, y, X_val=normal.drop(columns="state")).p_values(NEW)
+    np.testing.assert_array_equal(detector.fit(table, y, X_val=pd.concat([odd, normal])).p_values(NEW), expected)
+    assert len(detector.anomalies_) == anomalies + 5 * (training[0] != training[1])
