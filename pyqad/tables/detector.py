@@ -114,15 +114,16 @@ class TableDetector(ValidatingDetector):
         self._validate_params()
         self._remember_parameters()
         cells = Cells.of(X)
-        label, labels = training_labels(cells, self.label, y)
         given = {
-            roles.LABEL: [label] if label else [],
             roles.IDENTIFIER: _listed(self.identifiers),
             roles.CATEGORY: _listed(self.categorical),
             roles.NUMBER: _listed(self.numeric),
             roles.IGNORED: _listed(self.ignore),
         }
-        self.schema_ = Schema.infer(cells, given, _listed(self.missing), self.decimal)
+        decided = {cells.require(name) for names in given.values() for name in names}
+        label_columns, labels = training_labels(cells, self.label, y, decided)
+        label = label_columns[0] if label_columns else None
+        self.schema_ = Schema.infer(cells, {roles.LABEL: label_columns} | given, _listed(self.missing), self.decimal)
         if suspects := self.schema_.names([roles.LIKELY_LABEL]):
             warnings.warn(
                 f"{listing(suspects)} looks like a label, so it is no feature. Name it as the label to keep its "

@@ -1,5 +1,7 @@
 """Which rows a label column calls anomalies."""
 
+import warnings
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -14,20 +16,19 @@ NORMAL = {"normal", "inlier", "nominal", "benign", "ok", "good", "valid", "legit
 ANOMALOUS = {"anomaly", "anomalous", "outlier", "abnormal", "fraud", "attack", "malignant", "fault", "bad", "fail"}
 
 
-def training_labels(cells: Cells, label: str | None, y: Any) -> tuple[str | None, NDArray]:
-    """The label's column, if the table has one, and each row's label from that column or from `y`."""
+def training_labels(cells: Cells, label: str | None, y: Any, decided: Collection[str]) -> tuple[list[str], NDArray]:
+    """The columns that hold the label, and each row's label from `label` or from `y`."""
     name, labels = read_labels(cells, label) if label else (None, np.zeros(len(cells)))
     if y is None:
-        return name, labels
+        return [name] if name else [], labels
     flat: NDArray = np.ma.asarray(y if np.ma.isMaskedArray(y) else np.asarray(y), object).filled(np.nan)
     if flat.shape not in ((len(cells),), (len(cells), 1)):
         raise ValueError(f"y must hold one label for each of the {len(cells):,} rows; its shape is {flat.shape}")
-    title = str(getattr(y, "name", None) or "y")
-    given = Cells.of(pd.DataFrame({title: flat.ravel()}))
+    given = Cells.of(pd.DataFrame({_title(y): flat.ravel()}))
     title, keys = given.names[0], _keys(given, given.names[0])
     column = name or cells.find(title)
     if column and keys == _keys(cells, column):  # y is one of the table's columns, which must be no feature
-        return (name, labels) if name else read_labels(cells, column)
+        return [column] if name or column not in decided else [], labels if name else read_labels(cells, column)[1]
     try:
         # In scikit-learn's convention, +1 throughout says that every row is normal.
         marked = np.zeros(len(cells)) if set(keys) == {"1"} else read_labels(given, title)[1]
@@ -36,9 +37,39 @@ def training_labels(cells: Cells, label: str | None, y: Any) -> tuple[str | None
             f"y holds {listing(sorted(set(keys)))}, so it is unclear which rows are anomalies. It must be 1 for them "
             "and 0 for the others, or -1 and +1, and they must be the fewer. Without labels, leave y out"
         ) from error
-    if name and not np.array_equal(marked == 1, labels == 1):
-        raise ValueError(f"y and the label column {name!r} mark different rows as anomalies; give only one of them")
-    return name, marked
+    if name:
+        if not np.array_equal(marked == 1, labels == 1):
+            raise ValueError(f"y and the label column {name!r} mark different rows as anomalies; give only one of them")
+        return [name], marked
+    if copies := [each for each in _copies_of(marked, cells) if each not in decided]:
+        warnings.warn(
+            f"{listing(copies)} marks the same rows as y, so it is taken for the label and is no feature. "
+            "To learn from it, name it as categorical or numeric",
+            stacklevel=2,
+        )
+    return copies, marked
+
+
+def _title(y: Any) -> str:
+    """Return the name of a series, or of a table's only column."""
+    if hasattr(type(y), "columns"):
+        return Cells.of(y).names[0]
+    return str(getattr(y, "name", None) or "y")
+
+
+def _copies_of(labels: NDArray, cells: Cells) -> list[str]:
+    """Return the columns that have one value in all normal rows and another in all anomalies."""
+    normal, anomalous = np.flatnonzero(labels == 0), np.flatnonzero(labels == 1)
+    if not len(normal) or not len(anomalous):
+        return []
+
+    def is_copy(column: pa.ChunkedArray, most: int | None) -> bool:
+        usual, marked = (set(values.categories(column.take(rows[:most]))[0]) for rows in (normal, anomalous))
+        return len(usual) == len(marked) == 1 and usual != marked and not marked & values.MISSING
+
+    # A few rows rule out nearly every column, which spares a large table most of the work.
+    columns = zip(cells.names, cells.table.columns, strict=True)
+    return [name for name, column in columns if is_copy(column, 20) and is_copy(column, None)]
 
 
 def validation_anomalies(training: Cells, labels: NDArray, name: str, validation: Cells, label: str | None) -> NDArray:

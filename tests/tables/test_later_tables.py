@@ -364,6 +364,23 @@ def test_y_that_is_a_column_of_the_table_is_no_feature():
         assert pyqad.TableDetector("knn", label=label).fit(table, table["broke"]).roles_["broke"] == "label"
 
 
+@pytest.mark.filterwarnings("ignore:.*marks the same rows as y")
+@pytest.mark.parametrize(
+    "y",
+    [pd.DataFrame({"flag": ANOMALOUS * 1}), ANOMALOUS * 1, list(ANOMALOUS), np.where(ANOMALOUS, -1, 1)],
+    ids=["table", "array", "truths", "scikit-learn's"],
+)
+def test_a_column_that_y_was_made_from_is_no_feature(y):
+    table = KNOWN.assign(flag=ANOMALOUS * 1)
+    assert list(pyqad.TableDetector("knn").fit(table, y).feature_names_in_) == FEATURES
+    assert pyqad.TableDetector("knn").fit(table[["size", "flag"]].to_numpy(), y).roles_["1"] == "label"
+    assert pyqad.TableDetector("knn", numeric="flag").fit(table, y).roles_["flag"] == "number"
+
+
+def test_a_y_without_anomalies_takes_no_constant_column_for_the_label():
+    assert pyqad.TableDetector("knn").fit(KNOWN.assign(errors=0), np.zeros(100)).roles_["errors"] == "number"
+
+
 @pytest.mark.parametrize(
     ("y", "label", "cause"),
     [
