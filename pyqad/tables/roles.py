@@ -50,7 +50,11 @@ def guess_role(name: str, column: pa.ChunkedArray, missing: Collection[str], lea
         return EMPTY
     if pa.types.is_temporal(column.type) or values.matches(text, DATE_TEXT).mean() > 0.5:
         return DATE
+    words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+|#", name)] or [""]
+    word = words[-1]
     unit = values.common_unit(text)
+    if not unit and word not in CODE_WORDS | SERIAL_WORDS | {"code", "version", "diagnosis"}:
+        unit = values.shared_prefix(text, amounts_only=True)
     digits = values.bare(text, unit)
     numeric = values.matches(digits, values.NUMBER["."]) | values.matches(digits, values.NUMBER[","])
     if values.is_currency(unit):  # amounts in a second currency are an error, and no reason to drop the column
@@ -64,8 +68,6 @@ def guess_role(name: str, column: pa.ChunkedArray, missing: Collection[str], lea
         return IDENTIFIER
     if re.fullmatch(LABEL_NAME, loose(name)) and distinct <= (2 if loose(name) == "y" else MAX_CLASSES):
         return LIKELY_LABEL
-    words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+|#", name)] or [""]
-    word = words[-1]
     if DATE_WORDS.intersection(words) and ((series > SERIAL_DAYS[0]) & (series < SERIAL_DAYS[1])).all():
         return DATE
     padded = values.matches(text, r"^0\d{3,}$").any() and len(pc.unique(pc.utf8_length(text))) == 1

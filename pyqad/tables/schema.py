@@ -46,7 +46,7 @@ class Schema:
             data = cells.table[name]
             role = fixed.get(name) or roles.guess_role(name, data, missing, leading)
             leading = leading and re.fullmatch(roles.UNNAMED, name) is not None
-            unit = values.common_unit(roles.sample(data, missing)) if role == roles.NUMBER else ""
+            unit = values.unit_of_numbers(roles.sample(data, missing)) if role == roles.NUMBER else ""
             keys = known_categories(data, missing) if role == roles.CATEGORY else []
             columns.append(Column(name, role, unit, keys, cells.units.get(name, "")))
         schema = cls(columns, missing)

@@ -64,7 +64,8 @@ class Summaries:
         self._usual: list[int] = []  # the columns of text that nearly every record fills
         for j, column in enumerate(self._head.table.columns):
             cells = [cell for cell in column.to_pylist() if cell.strip().lower() not in values.MISSING]
-            if 2 * sum(values.looks_numeric(cell) or bool(WITH_UNIT.match(cell)) for cell in cells) > len(cells):
+            numbers = sum(values.looks_numeric(cell) or bool(WITH_UNIT.match(cell)) for cell in cells)
+            if 2 * numbers > len(cells) or values.shared_prefix(roles.sample(column, ()), amounts_only=True):
                 self._numeric.append(j)
             elif cells:
                 self._textual.append(j)
@@ -130,7 +131,7 @@ class Summaries:
     def _ends_with_large_numbers(self, cells: Cells) -> bool:
         """A quick and rough look, which spares most files the sums."""
         tail = pa.concat_arrays([cells.table.column(j)[-SHAPE_ROWS:].combine_chunks() for j in self._numeric])
-        digits = pc.replace_substring_regex(pa.chunked_array([tail]), "[^-+0-9.,e]", "")
+        digits = pc.replace_substring_regex(pa.chunked_array([tail]), r"^\D*[^\d.,]\.?|[^-+0-9.,e]", "")
         numbers, _ = values.numbers(digits, values.EITHER, "", ())
         sizes = np.nan_to_num(np.abs(numbers)).reshape(len(self._numeric), -1).T
         return bool(4 * (sizes[-1] > sizes[:-1].max(0, initial=0)).sum() >= max(1, np.count_nonzero(sizes[-1])))
@@ -193,7 +194,7 @@ class Summaries:
         names = positions(len(cells.names))  # two columns may have one name
         if not self._sources:
             head = self._head.renamed(names)
-            units = {names[j]: values.common_unit(roles.sample(head.table.column(j), ())) for j in self._numeric}
+            units = {names[j]: values.unit_of_numbers(roles.sample(head.table.column(j), ())) for j in self._numeric}
             located = [(Column(name, roles.NUMBER, unit), name) for name, unit in units.items()]
             self._sources = find_sources(head, located, (), cautious=False)  # a wrong guess only spoils the sums
         cells = cells.renamed(names)

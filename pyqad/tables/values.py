@@ -1,6 +1,7 @@
 """What a cell means: a number, however it is written, a category, or nothing."""
 
 import re
+from collections import Counter
 from collections.abc import Collection
 from decimal import Decimal
 from functools import lru_cache
@@ -31,16 +32,19 @@ CURRENCY_CODES = (
     "SGD THB TND TRY TTD TWD TZS UAH UGX USD UYU UZS VES VND XAF XCD XOF XPF ZAR ZMW"
 )
 CURRENCY_SIGNS = "$€£¥₹₩₽₺₪₫₴₦₱฿¢￥"
+_CODE = "|".join(CURRENCY_CODES.split())
 CURRENCY = (
-    rf"(?:[A-Z]{{0,3}}[{CURRENCY_SIGNS}]|{CURRENCY_CODES.replace(' ', '|')}"
-    r"|(?:[kK]r|S?Fr|Rs|Rp|RM|KSh|Ksh|Kč|zł|Ft|lei|TL|S/)\.?)"
+    rf"(?:[{CURRENCY_SIGNS}][{SPACES}]?(?:{_CODE}|US|CA|AU|NZ)|(?:[A-Z]{{2,3}}[{SPACES}]|[A-Z]{{0,3}})[{CURRENCY_SIGNS}]"
+    rf"|{_CODE}|(?i:usd|euros?|eur|gbp)|(?:[kK]r|S?Fr|Rs|Rp|RM|KSh|Ksh|Kč|zł|Ft|lei|TL|S/)\.?)"
 )
-SAME_CURRENCY = {"€": "EUR", "£": "GBP", "$": "USD", "US$": "USD", "R$": "BRL", "₹": "INR", "Kč": "CZK", "zł": "PLN"}
+SAME_CURRENCY = {"€": "EUR", "Euro": "EUR", "Euros": "EUR", "£": "GBP", "$": "USD", "US$": "USD", "$US": "USD"}
+SAME_CURRENCY |= {"R$": "BRL", "₹": "INR", "Kč": "CZK", "zł": "PLN"}
 EITHER = "either"  # as a decimal mark: nothing tells which it is, so a cell must have only one reading
 
 
 def _number_pattern(decimal: str, grouping: str) -> str:
-    whole = rf"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{grouping}][0-9]{{3}})+)"
+    indian = rf"[1-9][0-9]?(?:[{grouping}][0-9]{{2}})+[{grouping}][0-9]{{3}}"  # 12,34,567
+    whole = rf"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{grouping}][0-9]{{3}})+{f'|{indian}' if ',' in grouping else ''})"
     return rf"^[+-]?(?:{whole}(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+)(?:[eE][+-]?[0-9]+)?$"
 
 
@@ -55,11 +59,22 @@ DIGITS = rf"[0-9.,][0-9.,{GROUPING}]*"
 # The rand's R needs its space, as R10.4 is a code.
 QUANTITY = (
     rf"^[-+−(]?(?:(?P<before>{CURRENCY}|R[{SPACES}])[{SPACES}]*[-+−(]?{DIGITS}[-–]?"
+    rf"(?:\)?[{SPACES}]*(?P<code>{_CODE}))?"
     rf"|{DIGITS}(?:[-–)][{SPACES}]+)?(?P<after>[^0-9.,:()\-–{GROUPING}][^0-9()]{{0,6}}))\)?$"
 )
 _LOOKS_NUMERIC = re.compile(
     rf"[-+−(]?(?:{CURRENCY}\s?-?)?[.,]?[0-9][0-9.,{GROUPING}]*(?:[eE][+-]?[0-9]+)?(?:[-)%]|{CURRENCY})?"
+    rf"|{CURRENCY}\s*[-–]|[-–]\s*{CURRENCY}"
 )
+ACCOUNTING_ZERO = rf"^(?:[^-–0-9]{{1,8}}[{SPACES}]*[-–]|[-–][{SPACES}]*{CURRENCY})$"  # "$ -", as Excel shows it
+# There are too many ways to write a currency to list them. Any short word will do, if amounts of money follow it.
+PREFIXED = (
+    rf"^[-+−(]?(?P<prefix>\pL[\pL\pM]{{0,7}}[./]{{0,2}}[{SPACES}]?\p{{Sc}}?|\p{{Sc}})"
+    rf"[{SPACES}]*[-+−(]?(?P<digits>{DIGITS})[-–]?\)?$"
+)
+AMOUNT = rf"^(?:(?:0|[1-9][0-9.,{GROUPING}]*)[.,][0-9]{{2}}|[1-9][0-9]{{0,2}}(?:,[0-9]{{2,3}})*,[0-9]{{3}})$"
+NO_CURRENCY = {"v", "ver", "version", "rev", "release", "no", "nr", "ref", "art", "sec", "section", "chapter", "item"}
+MIN_AMOUNTS = 10  # a column with fewer different ones may as well hold codes, such as the diagnosis R10.84
 
 
 def looks_numeric(cell: str) -> bool:
@@ -71,7 +86,16 @@ def is_currency(unit: str) -> bool:
 
 
 def same_unit(one: str, other: str) -> bool:
-    return SAME_CURRENCY.get(one, one) == SAME_CURRENCY.get(other, other)
+    return _standard(one) == _standard(other)
+
+
+def _standard(unit: str) -> str:
+    """Return a currency's code, however the currency is spelt, and any other unit as it is."""
+    codes = [word for word in re.findall("[A-Z]+", unit.upper()) if word in CURRENCY_CODES.split()]
+    if codes and (is_currency(unit) or unit.upper() == codes[0]):
+        return codes[0]
+    compact = "".join(unit.split())
+    return SAME_CURRENCY.get(compact) or SAME_CURRENCY.get(compact.capitalize(), compact if is_currency(unit) else unit)
 
 
 def is_numeric(kind: pa.DataType) -> bool:
@@ -105,13 +129,15 @@ def units(text: pa.ChunkedArray) -> dict[str, int]:
     if not matches(text, "[^-+0-9.,e]").any():  # far quicker, where a table has thousands of columns
         return {}
     parts = pc.extract_regex(text.filter(matches(text, QUANTITY)), QUANTITY).flatten()
-    found = pc.utf8_trim_whitespace(pc.binary_join_element_wise(*parts, pa.scalar("", text.type)))
+    found = pc.utf8_trim_whitespace(pc.binary_join_element_wise(*parts, pa.scalar(" ", text.type)))
     return {each["values"]: each["counts"] for each in pc.value_counts(found).to_pylist()}
 
 
 def common_unit(text: pa.ChunkedArray) -> str:
     """The unit that nearly all of these filled cells have. Of amounts and percentages, half are enough."""
     counts = units(text)
+    if counts:
+        text = text.filter(~matches(text, ACCOUNTING_ZERO))
     unit = max(sorted(counts), key=counts.__getitem__, default="")
     if unit.isalpha() and unit not in SAME_CURRENCY.values() and matches(text, r"^\pL+\d+$").all():
         return ""  # codes, such as the room RM101
@@ -120,18 +146,51 @@ def common_unit(text: pa.ChunkedArray) -> str:
     return unit if counts.get(unit, 0) >= 0.9 * len(text) else ""
 
 
+def shared_prefix(text: pa.ChunkedArray, *, amounts_only: bool = False) -> str:
+    """Return the word that stands before the number in nearly all of these filled cells, or "".
+
+    With `amounts_only`, the numbers must also vary and look like money, with cents or thousands commas. That tells
+    "Tk 12.50" from a code such as "INV 1042".
+    """
+    prefixed = matches(text, PREFIXED)
+    if not prefixed.any():
+        return ""
+    prefixes, digits = pc.extract_regex(text.filter(prefixed), PREFIXED).flatten()
+    prefix, count = Counter(map(str.strip, prefixes.to_pylist())).most_common(1)[0]
+    if count < 0.9 * (~matches(text, ACCOUNTING_ZERO)).sum():
+        return ""
+    varied = len(pc.unique(digits)) >= min(MIN_AMOUNTS, len(digits))
+    money = varied and matches(digits, AMOUNT).mean() > 0.5 and prefix.strip(".").lower() not in NO_CURRENCY
+    return prefix if money or not amounts_only else ""
+
+
+def unit_of_numbers(text: pa.ChunkedArray) -> str:
+    """Return the unit of a column that is already known to hold numbers, or ""."""
+    return common_unit(text) or shared_prefix(text)
+
+
 def bare(text: pa.ChunkedArray, unit: str) -> pa.ChunkedArray:
     """Without the unit, and with a plain minus in front for each way of writing a negative number."""
     if unit:
-        spellings = [each for each in {unit, *SAME_CURRENCY, *SAME_CURRENCY.values()} if same_unit(each, unit)]
-        sign = "|".join(rf"\Q{each}\E" for each in sorted(spellings, key=len, reverse=True))
-        text = pc.replace_substring_regex(
-            text, rf"^([-+−(]?)(?:{sign})[{SPACES}]*|[{SPACES}]*(?:{sign})(\)?)$", r"\1\2"
-        )
+        sign = _spellings(unit)
+        zero = rf"^{sign}[{SPACES}]*[-–]$" + (rf"|^[-–][{SPACES}]*{sign}$" if is_currency(unit) else "")
+        text = pc.replace_substring_regex(text, zero, "0")
+        text = pc.replace_substring_regex(text, rf"^([-+−(]?){sign}[{SPACES}]*|[{SPACES}]*{sign}(\)?)$", r"\1\2")
     if matches(text, r"−|[-–)]$").any():
         text = pc.replace_substring_regex(text, r"([0-9][.,])[-–]+$", r"\100")  # a price of 12,- is not negative
         text = pc.replace_substring_regex(text, r"^(?:\((.+)\)|(.+)-|−(.+))$", r"-\1\2\3")
     return text
+
+
+@lru_cache(256)
+def _spellings(unit: str) -> str:
+    """Return a pattern for each way of writing a unit. A currency may come in two parts, as "US $" does."""
+    standard = _standard(unit)
+    names = {unit, standard, *(each for each, code in SAME_CURRENCY.items() if code == standard)}
+    if is_currency(unit):
+        names |= {*unit.split(), *["US"] * (standard == "USD")}
+    pattern = "|".join(rf"\Q{each}\E" for each in sorted(names, key=len, reverse=True))
+    return rf"(?i:{pattern})(?:[{SPACES}]?(?i:{pattern}))?" if is_currency(standard) else f"(?:{pattern})"
 
 
 def decimal_votes(text: pa.ChunkedArray) -> int:

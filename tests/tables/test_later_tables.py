@@ -70,6 +70,12 @@ SAME = {
     "a late cell with one reading": (rows(*WHOLE), rows(*WHOLE, "2,5"), 2.5),
     "no currency now": (rows("USD 1.50"), rows("2.5"), 2.5),
     "its sign for its code": (rows("1,50 EUR"), rows("-€ 2,50"), -2.5),
+    "its code beside its sign": (rows("$1.50"), rows("US $2.50", "$3.50 USD", "usd 4"), 4),
+    "a sign alone now": (rows("($1.50) CAD", "$2.00 CAD"), rows("-$2.50"), -2.5),
+    "an unlisted currency": (rows("Tk 1.50", "Tk 20.00"), rows("Tk -3"), -3),
+    "Indian grouping": (rows("₹1,23,456.00"), rows("₹12,34,56,789"), 123_456_789),
+    "an accountant's zero": (rows(" $ 1.50 ", " $ -   ", " $ -   "), rows(" $ -   "), 0),
+    "the same in euros": (rows("1,50 €", "-   €", "-   €"), rows("- €"), 0),
     "a fraction for a percentage": (rows("1.2%", "2%"), rows("0.011"), 0.011),
     "a percentage for a fraction": (rows("0.012", "0.02"), rows("1.1 %"), 0.011),
     "the unit of the row of units": (rows("kg", "1.5", "2", other=""), rows("3 kg"), 3),
@@ -87,6 +93,8 @@ REFUSED = {
     "row 3, column 'a': '250.000' has a decimal mark": (GERMAN, rows("2.5", "250.000", "3", other="0,5")),
     "row 29, column 'a': 'EUR 5' is not in 'USD'": (rows("USD 1.50"), rows(*WHOLE, "EUR 5")),
     r"'R\$ 5' is not in '\$'": (rows("$1.50"), rows("R$ 5")),
+    r"'\$5 CAD' is not in '\$ USD'": (rows("$1.50 USD"), rows("$5 CAD")),
+    "'EUR 5' is not in 'Tk'": (rows("Tk 1.50"), rows("EUR 5")),
     "'5 mm' is not in 'm'": (rows("1.5 m"), rows("5 mm")),
     "'a' is in 'g', but the model was fitted on 'kg'": (rows("1.5 kg"), rows("g", "1500", "20", other="")),
     "'12.5' lacks the % sign": (rows("12%", "13%"), rows("12.5")),
@@ -143,6 +151,10 @@ def test_numbers_with_three_decimals_show_their_mark_often_enough(marks):
     table = pd.DataFrame({"a": np.random.default_rng(0).normal(20, 3, 300).round(3), "b": 7})
     first, second = (table.to_csv(index=False, sep=";", decimal=mark) for mark in marks)
     np.testing.assert_array_equal(later(first, second), table)
+
+
+def test_a_column_that_is_named_as_numeric_may_have_any_prefix():
+    assert later(rows("Tk 150", "Tk 20"), rows("Tk 35"), {"number": ["a"]})[0, 0] == 35
 
 
 def workbook(name, columns, formats=()):

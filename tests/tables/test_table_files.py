@@ -53,6 +53,12 @@ SAME = {
     "thousands spaces": prices(lambda x: f"{x:,.2f}".replace(",", "\u00a0")),
     "currency": prices("${:,.2f}".format),
     **{f"{sign} before": prices(f"{sign}{{:,.2f}}".format) for sign in ("USD ", "CHF", "R$ ", "kr. ", "Rs.", "R ")},
+    **{
+        f"amounts as {form}": prices(form.replace("9.50", "{:.2f}").format)
+        for form in ("US $9.50", "USD $9.50", "$9.50 USD", "$9.50 CAD", "usd 9.50", "R9.50", "Euro 9.50", "руб. 9.50")
+    },
+    **{f"{sign} before thousands": prices(f"{sign}{{:,.2f}}".format) for sign in ("Tk ", "ALL ", "৳", "रु ", "S/. ")},
+    "a currency, and totals": prices("Tk {:.2f}".format) + f"Total,,,Tk {TABLE['price'].sum():.2f},,,,,,\n",
     "euros after": prices(lambda x: f"{x:.2f}\u00a0€".replace(".", ",").replace(",00", ",-"), sep=";", decimal=","),
     "yes and no": CLEAN.replace("True", "ja").replace("False", "Nein"),
     "row of units": HEADER + ",,,Kč,m,kg,m2,V,,\n" + "".join(LINES),
@@ -215,6 +221,10 @@ ROLES = [
     ("comment", [f"text {i}" for i in range(100)], "identifier"),
     ("store_id", RNG.integers(5, size=100), "category"),
     ("invoice", [f"INV {i}" for i in RNG.permutation(100)], "identifier"),
+    ("part", [f"A{i}" for i in 1000 + RNG.permutation(100)], "identifier"),
+    ("firmware", [f"v{i / 100:.2f}" for i in 100 + RNG.permutation(100)], "identifier"),
+    ("item code", [f"K{i / 100:.2f}" for i in 100 + RNG.permutation(100)], "identifier"),
+    ("finding", RNG.choice(["R10.84", "R10.13", "R11.10"], 100), "category"),
     ("room", RNG.choice(["RM101", "RM205"], 100), "category"),
     ("date of sale", RNG.integers(45_000, 45_030, 100), "date"),
     ("diagnosis", RNG.choice(["R10.4", "R51.9"], 100), "category"),
