@@ -59,6 +59,10 @@ def find_header(rows: Sequence[Row], expected: Collection[str]) -> int | None:
             break
     if max(hits):
         return hits.index(max(hits))
+    numbers = [name for name in expected if name.isdigit()]
+    top = next(i for i, row in enumerate(rows) if not is_blank(row))
+    if len(numbers) > 1 and numbers != positions(len(numbers)) and set(numbers) <= set(map(tidy, rows[top])):
+        return top
     width = max(map(len, rows))
     grid = {i: [c.strip() for c in row] + [""] * (width - len(row)) for i, row in enumerate(rows) if not is_blank(row)}
     used, numeric = _columns(list(grid.values())[len(grid) // 2 :])
@@ -88,7 +92,19 @@ def find_header(rows: Sequence[Row], expected: Collection[str]) -> int | None:
         # Titles and groups of columns fill fewer cells than the names do; export details end with a blank row.
         return max(above, key=lambda i: (names(grid[i]), bool(numeric) and i + 1 in grid, -i))
     assert first is not None
-    return first if _names_are_numbers(grid[first], [grid[i] for i in grid if i > first], numeric) else None
+    below = [grid[i] for i in grid if i > first]
+    index = [[row[j] for j in used[: unnamed(grid[first])]] for row in below]
+    return first if _is_an_index(index) or _names_are_numbers(grid[first], below, numeric) else None
+
+
+def _is_an_index(rows: Sequence[Row]) -> bool:
+    """Whether these cells, which stand under empty ones, name their rows. Measurements would not be so orderly."""
+    if not rows or not rows[0] or not all(map(all, rows)) or len(set(map(tuple, rows))) < len(rows):
+        return False
+    return all(
+        all(cell.isdecimal() or not looks_numeric(cell) for cell in column) or (len(column) > 4 and _rises(column))
+        for column in zip(*rows, strict=True)
+    )
 
 
 def _columns(rows: Sequence[Row]) -> tuple[list[int], list[int]]:
@@ -142,6 +158,15 @@ def _names_are_numbers(row: Row, below: Sequence[Row], numeric: Sequence[int]) -
     if not below or any(row[j] == other[j] for j in words for other in below):
         return False
     years = len(cells) > 1 and all(cell.isdigit() and 1900 <= int(cell) <= 2100 for cell in cells)
+    values = [other[j] for other in below for j in numeric if row[j]]
+    whole_above_fractions = (
+        len(cells) + (len(cells) < len(row)) >= 3
+        and len(below) >= 10
+        and all(map(str.isdecimal, cells))
+        and 20 * sum(value.lstrip("-").isdecimal() for value in values) < len(values)
+    )
+    if whole_above_fractions and _rises(cells):
+        return True
     return (years or len(cells) >= 8) and _rises(cells) and not _rises([below[0][j] for j in numeric])
 
 

@@ -33,7 +33,7 @@ Marked = tuple[Cells, bool]  # a chunk, and whether it is the last
 
 class Suspect(NamedTuple):
     row: int
-    label: str  # empty for a last row that has only numbers
+    label: str  # empty for a last row that has no word for a summary
     hollow: bool  # whether it lacks the other text that records have
     texts: int  # how many other cells of text it has
     alone: bool  # whether no other row of the chunk has this label
@@ -125,7 +125,7 @@ class Summaries:
         repeats = Counter(labels)
         return [
             Suspect(rows[i], labels[i], hollow[i], texts[i], repeats[labels[i]] == 1, among_numbers[i])
-            for i in np.flatnonzero(doubtful & ((place >= 0) | (texts == 0)))
+            for i in np.flatnonzero(doubtful)
         ]
 
     def _ends_with_large_numbers(self, cells: Cells) -> bool:
@@ -173,9 +173,10 @@ class Summaries:
         )
         telling = (as_mean if suspect.mentions(MEANS) else as_sum) & (x != 0)
         digits = (telling * np.log10(np.fmax(np.abs(x) / last_digit, 1))).sum(1)  # few may agree by chance
-        share = 1 if suspect.texts and not suspect.hollow else 0.5
+        share: NDArray | float = 1 if suspect.texts and not suspect.hollow else 0.5
         if not suspect.label:  # nothing but its numbers speaks for it
-            convincing, share = (digits >= 1) & (telling & (terms > 4)).any(1), 1
+            convincing = (digits >= min(1 + suspect.texts, 4)) & (telling & (terms > 4)).any(1)
+            share = np.where(digits >= 6, 0.5, 1)
         elif suspect.says(f"{MEANS}|{MARGINS}|total") and not (in_footer or suspect.hollow):  # records have these too
             convincing = digits >= (3 if suspect.says(MEANS) else 2)
         else:

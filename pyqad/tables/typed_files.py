@@ -21,6 +21,9 @@ Arrays = tuple[Any, NDArray | None]  # rows × columns, dense or sparse, and the
 # The reader would cut 1.5 to 1 in an integer attribute, which Weka does not, and it knows no dates.
 ARFF_TYPE = re.compile(r"""(?i)^(@attribute (?:"[^"]*"|'[^']*'|\S+))\s+(?:(?P<number>integer|real|numeric)|date)\b.*""")
 
+# Weka also takes tabs or spaces between the values of a row, and the reader takes only commas.
+ARFF_GAP = re.compile(r"""(?P<quoted>'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")|\s*,\s*|\s+""")
+
 
 def parquet_tables(path: Path, step: Step) -> Iterator[pa.Table]:
     from pyarrow.parquet import ParquetFile
@@ -132,6 +135,8 @@ def arff_tables(lines: Iterable[str], source: str, step: Step) -> Iterator[pa.Ta
                     raise arff.BadAttributeFormat
                 line = re.sub(r"^(?i:@relation).*", "@relation table", re.sub(r"\s+", " ", line, count=1))
                 line = ARFF_TYPE.sub(lambda found: f"{found[1]} {'real' if found['number'] else 'string'}", line)
+            elif not line.startswith(("%", "{")) and ("\t" in line or "," not in line):
+                line = ARFF_GAP.sub(lambda found: found["quoted"] or ",", line)
             yield line
 
     try:

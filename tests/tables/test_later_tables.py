@@ -305,6 +305,13 @@ def test_arff_with_quotes_gaps_and_sparse_rows():
         file(Path("t.arff")).read()
 
 
+@pytest.mark.parametrize("gap", ["\t", " ", ",\t", " \t "])
+def test_arff_with_other_gaps_between_its_values(gap):
+    head = "@relation r\n@attribute a real\n@attribute b string\n@attribute c real\n@data\n"
+    Path("t.arff").write_text(head + "1.5|'x y'|?\n2|z|3\n".replace("|", gap))
+    assert file(Path("t.arff")).read().table.to_pydict() == {"a": [1.5, 2], "b": ["x y", "z"], "c": [None, 3]}
+
+
 @pytest.mark.parametrize("name", ["dense.mat", "sparse.mat", "v73.mat", "sparse73.mat", "t.arff"])
 def test_benchmark_files_are_data_sets(name, small_chunks):
     X, y = np.random.default_rng(0).normal(size=(25, 3)), np.arange(25)[:, None] // 20

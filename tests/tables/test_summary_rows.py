@@ -32,6 +32,7 @@ FORMS = {
     "total": lambda table: [table, summary(table, "Total")],
     "German total": lambda table: [table, summary(table, "Summe:")],
     "total with no label": lambda table: [table, summary(table, "")],
+    **{f"total called {word}": lambda table, word=word: [table, summary(table, word)] for word in ("Overall", "总计")},
     "mean": lambda table: [table, summary(table, "Average", "mean")],
     "statistics": lambda table: [table, *(summary(table, how, how) for how in ("sum", "mean"))],
     "subtotals": lambda table: [*by_shop(table, "Subtotal"), summary(table, "Total")],

@@ -148,7 +148,29 @@ def test_a_file_with_an_unnamed_index_keeps_its_header(index, names, tmp_path):
         assert Schema.infer(cells, {}).columns[0].role == "identifier"
 
 
-@pytest.mark.parametrize("text", ["north,NA\n" + "north,1.5\nsouth,2\n" * 3, "1.5,NA,\n" + "1,2,3\n2,3,5\n" * 3])
+@pytest.mark.parametrize("index", [range(50), [f"c{i}" for i in range(50)], pd.date_range("2024", periods=50)])
+@pytest.mark.parametrize("names", [[1, 2, 3], [650, 450, 550], [0.5, 1.0, 2.0], [7, 3]])
+def test_numbers_above_an_unnamed_index_are_names(index, names, tmp_path):
+    table = pd.DataFrame(np.random.default_rng(0).integers(9, size=(50, len(names))), index, names)
+    cells = TableFile(saved(tmp_path, table.to_csv())).read()
+    assert (cells.names, len(cells)) == (["Unnamed: 0", *map(str, names)], 50)
+
+
+def test_whole_numbers_above_fractions_are_names_and_are_found_again(tmp_path):
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(50, 3)), columns=[450, 550, 650])
+    names = TableFile(saved(tmp_path, table.to_csv(index=False))).read().names
+    assert names == ["450", "550", "650"]
+    assert len(next(TableFile(saved(tmp_path, table[:1].to_csv(index=False))).chunks(names))) == 1
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        ",2.5,3\n" + "1.5,2,3\n2,3,5\n" * 3,
+        "north,NA\n" + "north,1.5\nsouth,2\n" * 3,
+        "1.5,NA,\n" + "1,2,3\n2,3,5\n" * 3,
+    ],
+)
 def test_a_first_record_with_gaps_is_no_header(text, tmp_path):
     assert len(TableFile(saved(tmp_path, text)).read()) == 7
 
