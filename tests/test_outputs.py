@@ -18,7 +18,7 @@ from pyqad.bridge.locations import Julia
 from pyqad.bridge.wrappers import write_wrappers
 from pyqad.cli import main
 from pyqad.outputs import Output
-from pyqad.tables.writing import scores_output, write_file
+from pyqad.tables.io.writing import scores_output, write_file
 
 FIT = ["fit", "rows.csv", "--model", "knn", "-o"]
 SCORE = ["score", "model.h5", "rows.csv", "-o"]

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from pyqad.assignments import assignment
-from pyqad.tables.options import add_file_arguments, add_names_argument, split_names, table_file
+from pyqad.cli._table_options import add_file_arguments, add_names_argument, split_names, table_file
 
 
 def add_arguments(parser: ArgumentParser) -> None:

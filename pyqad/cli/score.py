@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from pyqad.tables.options import add_file_arguments, add_names_argument, split_names, table_file
+from pyqad.cli._table_options import add_file_arguments, add_names_argument, split_names, table_file
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -28,8 +28,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(model: Path, table: Path, out: Path | None, overwrite: bool, device: str, **options: Any) -> int:
     from pyqad.loading import load
+    from pyqad.tables.io.writing import scores_output, write_file, write_text
     from pyqad.tables.scoring import Scoring
-    from pyqad.tables.writing import scores_output, write_file, write_text
 
     output = None if out is None or str(out) == "-" else scores_output(out, overwrite, [model, table])
     file, detector = table_file(table, options), load(model, device=device)

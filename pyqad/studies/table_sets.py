@@ -6,13 +6,12 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from pyqad.tables import roles
-from pyqad.tables.cells import Cells, listing
-from pyqad.tables.encoding import Encoder
-from pyqad.tables.gaps import DONORS, Filler
-from pyqad.tables.labels import read_labels
-from pyqad.tables.reading import TableFile
-from pyqad.tables.schema import Schema
+from pyqad.tables.cells import Cells, quoted_list
+from pyqad.tables.io.reading import TableFile
+from pyqad.tables.preprocessing import DONORS, CategoryEncoder, GapFiller
+from pyqad.tables.schema import roles
+from pyqad.tables.schema.columns import Schema
+from pyqad.tables.schema.labels import read_labels
 
 NO_LABEL = "none"
 
@@ -31,7 +30,9 @@ def read_study_set(path: Path, label: str | None) -> tuple[NDArray, NDArray | No
             raise ValueError(f"{path}: {name!r} must mark both normal rows and anomalies")
         schema = Schema.infer(cells, {roles.LABEL: [name]})
     if unused := [c.name for c in schema.columns if c.role not in (*roles.FEATURES, roles.LABEL)]:
-        warnings.warn(f"{path}: {listing(unused)} are no features (identifiers, dates, labels or empty)", stacklevel=2)
+        warnings.warn(
+            f"{path}: {quoted_list(unused)} are no features (identifiers, dates, labels or empty)", stacklevel=2
+        )
     X, levels = schema.matrix(cells)[:, schema.order], schema.levels[schema.order]
     anomalous = np.zeros(len(X), bool) if labels is None else labels == 1
     if levels.any() or np.isnan(X).any():
@@ -53,8 +54,8 @@ def _unlabelled_schema(cells: Cells, sure: bool) -> Schema:
     columns = zip(schema.names(roles.FEATURES), schema.matrix(cells).T, strict=True)
     if binary := [name for name, column in columns if len(np.unique(column[~np.isnan(column)])) == 2]:
         warnings.warn(
-            f"{cells.source}: the two-valued {listing(binary)} will be learnt from, and the anomalies are artificial; "
-            f"if one is the label, give it with --label, and otherwise --label {NO_LABEL}",
+            f"{cells.source}: the two-valued {quoted_list(binary)} will be learnt from, and the anomalies are "
+            f"artificial; if one is the label, give it with --label, and otherwise --label {NO_LABEL}",
             stacklevel=2,
         )
     return schema
@@ -72,7 +73,7 @@ def _encoded(X: NDArray, levels: NDArray, normal: NDArray, path: Path) -> tuple[
         f"{path}: {len(aside)} normal rows serve to encode categories and fill missing cells, and are in no split",
         stacklevel=2,
     )
-    encoder, remaining = Encoder.fit(X[aside], levels), np.setdiff1d(np.arange(len(X)), aside)
+    encoder, remaining = CategoryEncoder.fit(X[aside], levels), np.setdiff1d(np.arange(len(X)), aside)
     codes, surprise = encoder.encode(X)
-    filled = Filler.fit(codes[aside]).fill(codes[remaining])
+    filled = GapFiller.fit(codes[aside]).fill(codes[remaining])
     return np.hstack([filled, surprise[remaining][:, levels > 0]]), remaining

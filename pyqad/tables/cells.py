@@ -26,17 +26,17 @@ def tidy(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", text).split())
 
 
-def loose(name: str) -> str:
+def name_key(name: str) -> str:
     """What is left of a column's name without letter case and spacing."""
     return re.sub(r"[\s_]+", "", tidy(name)).casefold()
 
 
-def positions(count: int) -> list[str]:
+def positional_names(count: int) -> list[str]:
     """The names of columns that have none."""
     return [str(index) for index in range(count)]
 
 
-def listing(names: Sequence[str], most: int = 12) -> str:
+def quoted_list(names: Sequence[str], most: int = 12) -> str:
     shown = ", ".join(repr(name[:60]) for name in names[:most])
     return shown + (f" and {len(names) - most} more" if len(names) > most else "")
 
@@ -125,7 +125,7 @@ class Cells:
 
     def find(self, name: str) -> str | None:
         """The column's name here: the exact one, or else the only one that differs in case or spacing."""
-        alike = self._spellings.get(loose(name), [])
+        alike = self._spellings.get(name_key(name), [])
         found = [each for each in alike if each == tidy(name)] or alike
         if len(found) > 1:
             raise ValueError(f"{self.source} has {len(found)} columns named {name!r}; rename or remove all but one")
@@ -134,14 +134,14 @@ class Cells:
     def require(self, name: str) -> str:
         found = self.find(name)
         if found is None:
-            raise ValueError(f"{self.source} has no column {name!r}; it has {listing(self.names)}")
+            raise ValueError(f"{self.source} has no column {name!r}; it has {quoted_list(self.names)}")
         return found
 
     @cached_property
     def _spellings(self) -> dict[str, list[str]]:
         spellings = defaultdict(list)
         for name in self.names:
-            spellings[loose(name)].append(name)
+            spellings[name_key(name)].append(name)
         return spellings
 
 
@@ -151,7 +151,7 @@ Chunks = Callable[[], Iterable[Cells]]  # reads a table from its start each time
 def _from_stream(stream: pa.ChunkedArray) -> pa.Table:
     """A table comes as a stream of records, and a single column as one of values."""
     if not pa.types.is_struct(stream.type):
-        return pa.table([stream], names=positions(1))
+        return pa.table([stream], names=positional_names(1))
     return pa.table(stream.flatten(), names=[each.name for each in stream.type])
 
 

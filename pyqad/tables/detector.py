@@ -22,11 +22,11 @@ from pyqad.detectors.repeats import Repeats
 from pyqad.protocol import Outcome, attempt
 from pyqad.registry import find_factory
 from pyqad.sklearn_private import HasMethods, StrOptions
-from pyqad.tables import roles
-from pyqad.tables.cells import Cells, listing
-from pyqad.tables.labels import training_labels, validation_anomalies
-from pyqad.tables.pipeline import Lesson, Pipeline
-from pyqad.tables.schema import Schema
+from pyqad.tables.cells import Cells, quoted_list
+from pyqad.tables.preprocessing import TablePipeline, TrainingJob
+from pyqad.tables.schema import roles
+from pyqad.tables.schema.columns import Schema
+from pyqad.tables.schema.labels import training_labels, validation_anomalies
 from pyqad.tables.scoring import Scoring
 
 MIN_ROWS = 2 * FOLDS
@@ -90,26 +90,26 @@ class TableDetector(ValidatingDetector):
         `X_val` is a table of normal rows to stop the training and to calibrate on. Without it, rows are held out.
         """
         with self._fitting():
-            rows, lesson = self._start(X, y, X_val)
-            ((pipeline, outcome),) = Pipeline.fit_each([lesson])
+            rows, job = self._start(X, y, X_val)
+            ((pipeline, outcome),) = TablePipeline.fit_each([job])
             self._finish(rows, pipeline, outcome)
         return self
 
     @staticmethod
     def fit_stack(detectors: Sequence["TableDetector"], Xs: Sequence[Any], X_vals: Sequence[Any]) -> list[Outcome]:
-        started: dict[int, tuple[Partition, Lesson]] = {}
+        started: dict[int, tuple[Partition, TrainingJob]] = {}
 
         def start(index: int) -> None:
             started[index] = detectors[index]._start(Xs[index], None, X_vals[index])
 
         outcomes = [attempt(start, index) for index in range(len(detectors))]
-        fits = Pipeline.fit_each([lesson for _, lesson in started.values()])
+        fits = TablePipeline.fit_each([job for _, job in started.values()])
         for (index, (rows, _)), (pipeline, outcome) in zip(started.items(), fits, strict=True):
             error = attempt(detectors[index]._finish, rows, pipeline, outcome).error
             outcomes[index] = Outcome(outcomes[index].seconds + outcome.seconds, error)
         return outcomes
 
-    def _start(self, X: Any, y: Any, X_val: Any) -> tuple[Partition, Lesson]:
+    def _start(self, X: Any, y: Any, X_val: Any) -> tuple[Partition, TrainingJob]:
         self._forget_fit()
         self._validate_params()
         self._remember_parameters()
@@ -126,7 +126,7 @@ class TableDetector(ValidatingDetector):
         self.schema_ = Schema.infer(cells, {roles.LABEL: label_columns} | given, _listed(self.missing), self.decimal)
         if suspects := self.schema_.names([roles.LIKELY_LABEL]):
             warnings.warn(
-                f"{listing(suspects)} looks like a label, so it is no feature. Name it as the label to keep its "
+                f"{quoted_list(suspects)} looks like a label, so it is no feature. Name it as the label to keep its "
                 "anomalies out of training, or as categorical or numeric to learn from it",
                 stacklevel=2,
             )
@@ -151,9 +151,7 @@ class TableDetector(ValidatingDetector):
         self.seed_ = int(rng.randint(2**31))
         detector = self._new_detector()
         partition = self._partition(normal, held_out, 0 if isinstance(detector, Baseline) else MOST_STOPPING_ROWS)
-        return partition, self._lesson(
-            detector, partition.train, partition.stopping if len(partition.stopping) else None
-        )
+        return partition, self._job(detector, partition.train, partition.stopping if len(partition.stopping) else None)
 
     def _remember_parameters(self) -> None:
         """The calibration fits more models later, by when the caller may have changed the objects that it gave us."""
@@ -170,10 +168,10 @@ class TableDetector(ValidatingDetector):
         rng = np.random.default_rng(self.seed_)
         return HoldOut.draw(repeats, self.validation_fraction, rng, MAX_CALIBRATION_ROWS, most_stopping).of(normal)
 
-    def _lesson(self, detector: Any, train: NDArray, stopping: NDArray | None) -> Lesson:
-        return Lesson(detector, train, stopping, self.anomalies_, self.schema_.levels[self.schema_.order])
+    def _job(self, detector: Any, train: NDArray, stopping: NDArray | None) -> TrainingJob:
+        return TrainingJob(detector, train, stopping, self.anomalies_, self.schema_.levels[self.schema_.order])
 
-    def _finish(self, rows: Partition, pipeline: Pipeline | None, outcome: Outcome) -> None:
+    def _finish(self, rows: Partition, pipeline: TablePipeline | None, outcome: Outcome) -> None:
         with self._fitting():
             outcome.check()
         assert pipeline is not None
@@ -249,7 +247,7 @@ class TableDetector(ValidatingDetector):
 
     def _fit_again(self, Xs: Sequence[NDArray], X_val: NDArray | None) -> Sequence[Self]:
         others = [copy.copy(self) for _ in Xs]
-        fits = Pipeline.fit_each([self._lesson(self._new_detector(), X, X_val) for X in Xs])
+        fits = TablePipeline.fit_each([self._job(self._new_detector(), X, X_val) for X in Xs])
         for other, (pipeline, outcome) in zip(others, fits, strict=True):
             outcome.check()
             assert pipeline is not None
@@ -274,7 +272,7 @@ class TableDetector(ValidatingDetector):
         missing = _listed(state.get("missing", self.missing))
         self.schema_ = Schema.from_json(state["columns"].tobytes(), missing, self.decimal)
         self.seed_, self.anomalies_ = getattr(self, "seed_", 0), state.get("anomalies", np.empty(0))
-        self.pipeline_ = Pipeline.from_state(state, self._new_detector())
+        self.pipeline_ = TablePipeline.from_state(state, self._new_detector())
 
 
 def _listed(names: Any) -> list[str]:

@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 
 from pyqad.detectors.base import OutlierDetector
 from pyqad.detectors.calibration import Calibration
-from pyqad.tables import roles
-from pyqad.tables.cells import Cells, Chunks, positions, tidy
-from pyqad.tables.notation import Column
-from pyqad.tables.schema import Schema
+from pyqad.tables.cells import Cells, Chunks, positional_names, tidy
+from pyqad.tables.schema import roles
+from pyqad.tables.schema.columns import Schema
+from pyqad.tables.schema.notation import Column
 
 RESULTS = ("anomaly_score", "p_value", "alarm", "top_features")
 EXPLAINED = ("alarms", "all", "none")
@@ -50,7 +50,7 @@ class Scoring:
     def of_plain(cls, detector: Any) -> Self:
         """For a detector that was fitted on numbers alone."""
         names = getattr(detector, "feature_names_in_", None)
-        columns = positions(detector.n_features_in_) if names is None else map(tidy, names)
+        columns = positional_names(detector.n_features_in_) if names is None else map(tidy, names)
         schema = Schema([Column(name, roles.NUMBER) for name in columns])
         return cls(detector, schema, np.arange(detector.n_features_in_), plain=True)
 

@@ -21,10 +21,11 @@ from sklearn.pipeline import make_pipeline
 
 import pyqad
 from pyqad.cli import main
-from pyqad.tables import reading, schema
 from pyqad.tables.cells import Cells
-from pyqad.tables.reading import TableFile
-from pyqad.tables.schema import Schema
+from pyqad.tables.io import reading
+from pyqad.tables.io.reading import TableFile
+from pyqad.tables.schema import columns as schema
+from pyqad.tables.schema.columns import Schema
 
 KNOWN, NEW = sales(100), sales(30, seed=1)
 

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 from shops import sales
 
-from pyqad.tables import reading
-from pyqad.tables.reading import TableFile
+from pyqad.tables.io import reading
+from pyqad.tables.io.reading import TableFile
 
 FULL = sales(60).sort_values("shop")
 NUMBERS = ["price", "size", "items"]

@@ -13,7 +13,7 @@ import pyqad
 from pyqad.bridge.options import experiment_parser
 from pyqad.cli import fit, main
 from pyqad.data.datasets import load_datasets
-from pyqad.tables import reading
+from pyqad.tables.io import reading
 
 NEW = sales(90, seed=1)
 NEW.loc[5, "shop"], NEW.loc[6, "weight"], NEW.loc[7, "size"] = "west", 30, np.nan

@@ -11,7 +11,7 @@ from pyqad import loading
 from pyqad.detectors import model_files
 from pyqad.tables import detector as detector_module
 from pyqad.tables.cells import Cells
-from pyqad.tables.labels import read_labels
+from pyqad.tables.schema.labels import read_labels
 
 NEW = sales(400, seed=1)
 

@@ -13,10 +13,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from shops import sales
 
-from pyqad.tables import reading, values
 from pyqad.tables.cells import Cells
-from pyqad.tables.reading import TableFile
-from pyqad.tables.schema import Schema
+from pyqad.tables.io import reading
+from pyqad.tables.io.reading import TableFile
+from pyqad.tables.schema import values
+from pyqad.tables.schema.columns import Schema
 
 TABLE = sales(60)
 TABLE.loc[3, "size"], TABLE.loc[4, "shop"] = np.nan, None

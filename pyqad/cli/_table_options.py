@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from pyqad.tables.reading import TableFile
+    from pyqad.tables.io.reading import TableFile
 
 
 def add_file_arguments(parser: ArgumentParser) -> None:
@@ -33,7 +33,7 @@ def split_names(lists: Iterable[str], columns: Collection[str]) -> list[str]:
 
 def table_file(path: Path, options: dict[str, Any]) -> "TableFile":
     """Takes the options that it uses out of `options`."""
-    from pyqad.tables.reading import TableFile
+    from pyqad.tables.io.reading import TableFile
 
     return TableFile(path, **{name: options.pop(name) for name in ("sheet", "header", "separator", "encoding")})
 

@@ -169,7 +169,7 @@ def unit_of_numbers(text: pa.ChunkedArray) -> str:
     return common_unit(text) or shared_prefix(text)
 
 
-def bare(text: pa.ChunkedArray, unit: str) -> pa.ChunkedArray:
+def without_unit(text: pa.ChunkedArray, unit: str) -> pa.ChunkedArray:
     """Without the unit, and with a plain minus in front for each way of writing a negative number."""
     if unit:
         sign = _spellings(unit)
@@ -233,7 +233,7 @@ def _parse(text: pa.ChunkedArray, decimal: str | None, unit: str, missing: Colle
     if unit == "%" and not _holds(text, "%"):
         unit = ""
     text = filled_text(text, missing)
-    digits = bare(text, unit)
+    digits = without_unit(text, unit)
     valid = matches(digits, NUMBER[decimal])
     digits = pc.replace_substring_regex(
         pc.if_else(valid, digits, None), f"[{GROUPING}{'.' if decimal == ',' else ','}]", ""

@@ -13,8 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from pyqad.tables import roles, values
 from pyqad.tables.cells import STORED, Cells
+from pyqad.tables.schema import roles, values
 
 UNSEEN = -1
 POINT_SEPARATORS = ("", ",", " ")  # with these, 1.234 has a decimal point unless something speaks against it
@@ -77,7 +77,7 @@ def _holds_answers(keys: Collection[str]) -> bool:
     return not others or (both and len(others) == 1 and not values.looks_numeric(others[0]))
 
 
-class Source(NamedTuple):
+class ColumnFormat(NamedTuple):
     """Where a table has a column, and how it writes its numbers."""
 
     column: Column
@@ -87,14 +87,14 @@ class Source(NamedTuple):
     doubt: str = ""  # names a cell that suggests a decimal mark, where too few do so to settle it
 
 
-def find_sources(
+def find_formats(
     cells: Cells,
     located: Sequence[tuple[Column, str]],
     missing: Collection[str],
     decimal: str | None = None,
     *,
     cautious: bool = True,
-) -> list[Source]:
+) -> list[ColumnFormat]:
     """How these rows write each fitted column, which they know by the name beside it. `decimal` is the user's word."""
     units, digits = {}, {}
     for column, name in located:
@@ -105,11 +105,11 @@ def find_sources(
             continue
         text = values.filled_text(cells.table[name], missing)
         units[name] = _unit(cells, column, name, text.drop_null())
-        digits[name] = values.bare(pc.if_else(cells.came_from(STORED, name), None, text), units[name])
+        digits[name] = values.without_unit(pc.if_else(cells.came_from(STORED, name), None, text), units[name])
     if decimal:
-        return [Source(column, name, units.get(name, ""), decimal) for column, name in located]
+        return [ColumnFormat(column, name, units.get(name, ""), decimal) for column, name in located]
     marks = _DecimalMarks(cells, {name: column for column, name in located}, digits, cautious)
-    return [Source(column, name, units.get(name, ""), *marks.of(name)) for column, name in located]
+    return [ColumnFormat(column, name, units.get(name, ""), *marks.of(name)) for column, name in located]
 
 
 class _DecimalMarks:
@@ -203,18 +203,18 @@ def _unit(cells: Cells, column: Column, name: str, text: pa.ChunkedArray) -> str
     return known or ("%" if column.magnitude else "")
 
 
-def read_column(cells: Cells, source: Source, missing: Collection[str]) -> tuple[NDArray, NDArray]:
+def read_column(cells: Cells, form: ColumnFormat, missing: Collection[str]) -> tuple[NDArray, NDArray]:
     """Numbers, or categories as their indices or `UNSEEN`, with NaN for a missing cell; and the stray cells."""
-    column, data = source.column, cells.table[source.name]
+    column, data = form.column, cells.table[form.name]
     if column.role != roles.NUMBER:
         keys, rows = values.categories(data)
         absent = values.MISSING.union(map(values.category_key, missing))
         found = [(column.index(key), np.nan if key in absent else UNSEEN) for key in keys]
         indices = np.array([otherwise if index is None else index for index, otherwise in found], float)
         return indices[rows], np.zeros(len(cells), bool)
-    numbers, stray = values.numbers(data, source.decimal, source.unit, missing)
-    if source.decimal != "." and (stored := cells.came_from(STORED, source.name)).any():
-        exact, infinite = values.numbers(data, ".", source.unit, missing)
+    numbers, stray = values.numbers(data, form.decimal, form.unit, missing)
+    if form.decimal != "." and (stored := cells.came_from(STORED, form.name)).any():
+        exact, infinite = values.numbers(data, ".", form.unit, missing)
         numbers, stray = np.where(stored, exact, numbers), np.where(stored, infinite, stray)
     if column.binary and stray.any():
         keys, rows = values.categories(data)
@@ -223,39 +223,39 @@ def read_column(cells: Cells, source: Source, missing: Collection[str]) -> tuple
     return numbers, stray
 
 
-def checked_column(cells: Cells, source: Source, missing: Collection[str]) -> NDArray:
+def checked_column(cells: Cells, form: ColumnFormat, missing: Collection[str]) -> NDArray:
     """`read_column`, or an error that names the first cell with no clear meaning."""
-    numbers, stray = read_column(cells, source, missing)
+    numbers, stray = read_column(cells, form, missing)
     if stray.any():
-        raise _error(cells, source, stray, _problem(cells.table[source.name].filter(stray)[:1], source))
-    if source.unit == "%" and source.column.magnitude:
-        _check_percentages(cells, source, numbers)
+        raise _error(cells, form, stray, _problem(cells.table[form.name].filter(stray)[:1], form))
+    if form.unit == "%" and form.column.magnitude:
+        _check_percentages(cells, form, numbers)
     return numbers
 
 
-def _check_percentages(cells: Cells, source: Source, numbers: NDArray) -> None:
+def _check_percentages(cells: Cells, form: ColumnFormat, numbers: NDArray) -> None:
     """12.5% is 0.125 in one table and 12.5 in another. Where the sign came or went, the numbers' size must agree."""
-    data, had_sign = cells.table[source.name], source.column.unit == "%"
+    data, had_sign = cells.table[form.name], form.column.unit == "%"
     if values.is_numeric(data.type):
         has_sign = np.zeros(len(cells), bool)
     else:
         has_sign = pc.ends_with(pc.utf8_rtrim(values.as_text(data), values.SPACES + ")"), "%").fill_null(False)
     changed = (np.asarray(has_sign) != had_sign) & (np.abs(numbers) > 0)
     if changed.any():
-        size, usual = np.median(np.abs(numbers[changed])), source.column.magnitude
+        size, usual = np.median(np.abs(numbers[changed])), form.column.magnitude
         larger, smaller = (size, usual) if had_sign else (usual, size)  # if the side with no sign is in percent
         if larger > (2 if larger > 1 else 10) * smaller:
             problem = "lacks the % sign that" if had_sign else "has a % sign, unlike what"
-            raise _error(cells, source, changed, f"{problem} the model's column has, so it may be off by 100 times")
+            raise _error(cells, form, changed, f"{problem} the model's column has, so it may be off by 100 times")
 
 
-def _problem(cell: pa.ChunkedArray, source: Source) -> str:
-    text, unit = values.filled_text(cell, ()), source.column.unit or source.column.stated_unit
-    digits = values.bare(text, source.unit)[0].as_py() or ""
+def _problem(cell: pa.ChunkedArray, form: ColumnFormat) -> str:
+    text, unit = values.filled_text(cell, ()), form.column.unit or form.column.stated_unit
+    digits = values.without_unit(text, form.unit)[0].as_py() or ""
     if any(re.match(pattern, digits) for pattern in values.NUMBER.values()) and "e" not in digits.lower():
-        if source.doubt:
+        if form.doubt:
             return (
-                f"has a decimal mark that is unclear: {source.doubt} suggests one, but is not enough to settle it. "
+                f"has a decimal mark that is unclear: {form.doubt} suggests one, but is not enough to settle it. "
                 "Correct that cell if it is mistyped, or give --decimal . or ,"
             )
         return "has a decimal mark that is unclear, or unlike the others'; correct it, or give --decimal . or ,"
@@ -267,8 +267,8 @@ def _problem(cell: pa.ChunkedArray, source: Source) -> str:
     )
 
 
-def _error(cells: Cells, source: Source, stray: NDArray, problem: str) -> ValueError:
+def _error(cells: Cells, form: ColumnFormat, stray: NDArray, problem: str) -> ValueError:
     row = int(stray.argmax())
-    text = str(cells.table[source.name][row].as_py()).strip()
+    text = str(cells.table[form.name][row].as_py()).strip()
     others = f" ({stray.sum() - 1} more such cells follow)" if stray.sum() > 1 else ""
-    return ValueError(f"{cells.place(row, source.name)}: {text[:60]!r} {problem}{others}")
+    return ValueError(f"{cells.place(row, form.name)}: {text[:60]!r} {problem}{others}")

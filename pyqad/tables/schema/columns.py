@@ -13,9 +13,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyqad.scaling import spread
-from pyqad.tables import roles, values
-from pyqad.tables.cells import UNCOMPUTED, Cells, Chunks, listing, loose, positions
-from pyqad.tables.notation import Column, Source, checked_column, find_sources, known_categories, read_column
+from pyqad.tables.cells import UNCOMPUTED, Cells, Chunks, name_key, positional_names, quoted_list
+from pyqad.tables.schema import roles, values
+from pyqad.tables.schema.notation import (
+    Column,
+    ColumnFormat,
+    checked_column,
+    find_formats,
+    known_categories,
+    read_column,
+)
 
 STYLE_ROWS = 1000  # the first rows decide a column's decimal mark, however the table is cut into chunks
 # An empty column is an error if gaps, as frequent as in training, would empty it by chance less often than this.
@@ -58,14 +65,14 @@ class Schema:
     def _remembering(self, sample: Cells, decimal: str | None) -> Self:
         """With what these rows show of how each feature is written."""
         seen = {}
-        for source in find_sources(sample, [(column, column.name) for column in self.features], self.missing, decimal):
-            cells, stray = read_column(sample, source, self.missing)
+        for form in find_formats(sample, [(column, column.name) for column in self.features], self.missing, decimal):
+            cells, stray = read_column(sample, form, self.missing)
             known = cells[np.isfinite(cells)]
-            column = replace(source.column, gaps=float((np.isnan(cells) & ~stray).mean()))
+            column = replace(form.column, gaps=float((np.isnan(cells) & ~stray).mean()))
             if column.role == roles.NUMBER:
                 column = replace(
                     column,
-                    decimal=None if source.decimal == values.EITHER else source.decimal,
+                    decimal=None if form.decimal == values.EITHER else form.decimal,
                     separator=sample.separator,
                     magnitude=float(np.median(np.abs(known[known != 0]))) if known.any() else 0.0,
                     binary=bool(np.isin(known, (0, 1)).all()),
@@ -95,14 +102,16 @@ class Schema:
     @cached_property
     def order(self) -> NDArray:
         """The features' indices by name, x2 before x10, so that a fit does not depend on the order of columns."""
-        keys = [(re.sub(r"\d+", lambda n: n[0].zfill(12), loose(c.name)), c.name) for c in self.features]
+        keys = [(re.sub(r"\d+", lambda n: n[0].zfill(12), name_key(c.name)), c.name) for c in self.features]
         return np.array(sorted(range(len(keys)), key=keys.__getitem__))
 
     def describe(self) -> str:
         present = dict.fromkeys([*roles.FEATURES, *(column.role for column in self.columns)])
         notes = dict.fromkeys(roles.FEATURES, "") | dict.fromkeys(roles.PASSED_THROUGH, " (passed through)")
         lines = [(role, self.names([role])) for role in present]
-        return "\n".join(f"  {role}{notes.get(role, ' (unused)')}: {listing(names)}" for role, names in lines if names)
+        return "\n".join(
+            f"  {role}{notes.get(role, ' (unused)')}: {quoted_list(names)}" for role, names in lines if names
+        )
 
     def matrix(self, cells: Cells, decimal: str | None = None, allow_empty: bool = False) -> NDArray:
         """Rows × features: numbers, and categories as their indices or `UNSEEN`. A missing cell is NaN."""
@@ -111,25 +120,25 @@ class Schema:
     def matrices(
         self, chunks: Chunks, decimal: str | None, allow_empty: bool, kept: Collection[str] = ()
     ) -> Iterator[tuple[Cells, NDArray]]:
-        sources: list[Source] = []
+        forms: list[ColumnFormat] = []
         for index, cells in enumerate(chunks()):
             if index == 0:
                 located = list(zip(self.features, self.locate(cells, kept), strict=True))
                 head = cells.take(np.arange(STYLE_ROWS)) if len(cells) > STYLE_ROWS else cells
-                sources = find_sources(head, located, self.missing, decimal)
+                forms = find_formats(head, located, self.missing, decimal)
             if not allow_empty:
-                self._check_formulas(cells, [*kept, *(source.name for source in sources)])
-            X = np.column_stack([checked_column(cells, source, self.missing) for source in sources])
+                self._check_formulas(cells, [*kept, *(form.name for form in forms)])
+            X = np.column_stack([checked_column(cells, form, self.missing) for form in forms])
             if index == 0 and not allow_empty:
-                empty = [source for source, gaps in zip(sources, np.isnan(X).all(0), strict=True) if gaps]
-                self._check_empty(cells, [source for source in empty if source.column.gaps < 1], chunks)
+                empty = [form for form, gaps in zip(forms, np.isnan(X).all(0), strict=True) if gaps]
+                self._check_empty(cells, [form for form in empty if form.column.gaps < 1], chunks)
             yield cells, X
 
     def locate(self, cells: Cells, kept: Collection[str] = ()) -> list[str]:
         """What `cells` calls each feature. Only where one side has no names do positions count."""
         fitted, wanted = [column.name for column in self.columns], self.names(roles.FEATURES)
-        nameless = fitted == positions(len(fitted))
-        if nameless or cells.names == positions(len(cells.names)):
+        nameless = fitted == positional_names(len(fitted))
+        if nameless or cells.names == positional_names(len(cells.names)):
             if sorted(cells.names) == sorted(fitted):
                 return wanted
             offered = [name for name in cells.names if name not in kept]
@@ -143,35 +152,37 @@ class Schema:
                 )
         found = {name: cells.find(name) for name in wanted}
         if absent := [name for name, here in found.items() if here is None or (here != name and here in found)]:
-            raise ValueError(f"{cells.source} lacks the columns {listing(absent)}; it has {listing(cells.names)}")
+            raise ValueError(
+                f"{cells.source} lacks the columns {quoted_list(absent)}; it has {quoted_list(cells.names)}"
+            )
         return [str(here) for here in found.values()]
 
     def _check_formulas(self, cells: Cells, read: Collection[str]) -> None:
         if cells.origins is None:
             return
-        used = {loose(name) for name in [*read, *(c.name for c in self.columns if c.role != roles.IGNORED)]}
-        for row, j in np.argwhere((cells.origins == UNCOMPUTED) & [loose(name) in used for name in cells.names])[:1]:
+        used = {name_key(name) for name in [*read, *(c.name for c in self.columns if c.role != roles.IGNORED)]}
+        for row, j in np.argwhere((cells.origins == UNCOMPUTED) & [name_key(name) in used for name in cells.names])[:1]:
             raise ValueError(
                 f"{cells.place(row, cells.names[j])} is a formula with no stored value. Open the workbook in a "
                 f"spreadsheet program, recalculate and save it; or, to take such cells as missing, {ALLOW_EMPTY}"
             )
 
-    def _check_empty(self, first: Cells, empty: list[Source], chunks: Chunks) -> None:
+    def _check_empty(self, first: Cells, empty: list[ColumnFormat], chunks: Chunks) -> None:
         """These features have no value in the `first` chunk. Look ahead for one, before any result is given."""
         if not empty:
             return
         rows = len(first)
         for cells in islice(chunks(), 1, None):
             rows += len(cells)
-            empty = [source for source in empty if np.isnan(checked_column(cells, source, self.missing)).all()]
+            empty = [form for form in empty if np.isnan(checked_column(cells, form, self.missing)).all()]
             if not empty:
                 return
-        if lost := [source.name for source in empty if max(source.column.gaps, FEWEST_GAPS) ** rows < BY_CHANCE]:
+        if lost := [form.name for form in empty if max(form.column.gaps, FEWEST_GAPS) ** rows < BY_CHANCE]:
             raise ValueError(
-                f"{first.source} has no value for {listing(lost)} in any of its {rows:,} rows, unlike the training "
+                f"{first.source} has no value for {quoted_list(lost)} in any of its {rows:,} rows, unlike the training "
                 f"table. Check how it was exported; or, to score the rows by their other columns, {ALLOW_EMPTY}"
             )
-        if rows > 1 and (unusual := [source.name for source in empty if not source.column.gaps]):
+        if rows > 1 and (unusual := [form.name for form in empty if not form.column.gaps]):
             warnings.warn(
-                f"{first.source} has no value for {listing(unusual)}, unlike the training table", stacklevel=2
+                f"{first.source} has no value for {quoted_list(unusual)}, unlike the training table", stacklevel=2
             )

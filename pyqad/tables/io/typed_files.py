@@ -14,9 +14,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from scipy import sparse
 
-from pyqad.tables.cells import check_width, listing, positions
+from pyqad.tables.cells import check_width, positional_names, quoted_list
 
-Step = Callable[[int], int]
+ChunkRows = Callable[[int], int]
 Arrays = tuple[Any, NDArray | None]  # rows × columns, dense or sparse, and their labels
 # The reader would cut 1.5 to 1 in an integer attribute, which Weka does not, and it knows no dates.
 ARFF_TYPE = re.compile(r"""(?i)^(@attribute (?:"[^"]*"|'[^']*'|\S+))\s+(?:(?P<number>integer|real|numeric)|date)\b.*""")
@@ -25,7 +25,7 @@ ARFF_TYPE = re.compile(r"""(?i)^(@attribute (?:"[^"]*"|'[^']*'|\S+))\s+(?:(?P<nu
 ARFF_GAP = re.compile(r"""(?P<quoted>'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")|\s*,\s*|\s+""")
 
 
-def parquet_tables(path: Path, step: Step) -> Iterator[pa.Table]:
+def parquet_tables(path: Path, step: ChunkRows) -> Iterator[pa.Table]:
     from pyarrow.parquet import ParquetFile
 
     with ParquetFile(path, buffer_size=1 << 16, pre_buffer=False) as file:
@@ -34,15 +34,15 @@ def parquet_tables(path: Path, step: Step) -> Iterator[pa.Table]:
             yield file.schema_arrow.empty_table()
 
 
-def numpy_tables(path: Path, step: Step) -> Iterator[pa.Table]:
+def numpy_tables(path: Path, step: ChunkRows) -> Iterator[pa.Table]:
     return _array_tables(path, step, _numpy_arrays)
 
 
-def matlab_tables(path: Path, step: Step) -> Iterator[pa.Table]:
+def matlab_tables(path: Path, step: ChunkRows) -> Iterator[pa.Table]:
     return _array_tables(path, step, _matlab_arrays)
 
 
-def _array_tables(path: Path, step: Step, load: Callable[[Path], Arrays]) -> Iterator[pa.Table]:
+def _array_tables(path: Path, step: ChunkRows, load: Callable[[Path], Arrays]) -> Iterator[pa.Table]:
     try:
         X, y = load(path)
         if X.ndim not in (1, 2) or 0 in X.shape[1:] or X.dtype.hasobject or X.dtype.kind == "c":
@@ -59,7 +59,7 @@ def _array_tables(path: Path, step: Step, load: Callable[[Path], Arrays]) -> Ite
         if part.dtype.names:
             columns = {name: part[name] for name in part.dtype.names}
         else:
-            columns = dict(zip(positions(width), part.reshape(len(part), width).T, strict=True))
+            columns = dict(zip(positional_names(width), part.reshape(len(part), width).T, strict=True))
         columns |= {} if y is None else {"y": y[rows]}
         table = pa.table({name: column.astype(column.dtype.newbyteorder("=")) for name, column in columns.items()})
         if isinstance(X, np.memmap):
@@ -72,7 +72,7 @@ def _rows_and_labels(names: Iterable[str], read: Callable[[str], Any]) -> Arrays
     names = list(names)
     rows = next((name for name in ("X", "x") if name in names), names[0] if len(names) == 1 else None)
     if rows is None:
-        raise ValueError(f"it holds {listing(names) or 'nothing'}, and none is named X")
+        raise ValueError(f"it holds {quoted_list(names) or 'nothing'}, and none is named X")
     labels = next((read(name) for name in ("y", "Y") if name in names and name != rows), None)
     labels = labels.toarray() if labels is not None and sparse.issparse(labels) else labels
     return read(rows), None if labels is None else labels.ravel()
@@ -120,7 +120,7 @@ def _hdf5_array(node: Any) -> Any:
     return node[()].T
 
 
-def arff_tables(lines: Iterable[str], source: str, step: Step) -> Iterator[pa.Table]:
+def arff_tables(lines: Iterable[str], source: str, step: ChunkRows) -> Iterator[pa.Table]:
     """Nominal attributes become categories. scikit-learn's reader, unlike SciPy's, takes text and sparse rows."""
     from pyqad.sklearn_private import arff  # scikit-learn is slow to import
 

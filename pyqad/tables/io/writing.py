@@ -15,8 +15,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from pyqad.outputs import ZIP, Output
-from pyqad.tables.reading import NOT_CSV, PARQUET
-from pyqad.tables.values import as_text, is_numeric, matches
+from pyqad.tables.io.reading import NOT_CSV, PARQUET
+from pyqad.tables.schema.values import as_text, is_numeric, matches
 
 EXCEL_ROWS, EXCEL_COLUMNS, EXCEL_CHARACTERS = 1_048_575, 16_384, 32_767
 NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
@@ -47,18 +47,20 @@ def write_file(output: Output, tables: Iterator[pa.Table]) -> None:
 
 def write_text(stream: IO[bytes], tables: Iterator[pa.Table], separator: str = ",") -> None:
     first, header = next(tables), io.StringIO()
-    names = _inert(pa.chunked_array([first.column_names])).to_pylist()
+    names = _without_formulas(pa.chunked_array([first.column_names])).to_pylist()
     csv.writer(header, delimiter=separator, lineterminator="\n").writerow(names)
     stream.write(header.getvalue().encode())
     options = pyarrow.csv.WriteOptions(include_header=False, delimiter=separator)
     for table in chain([first], tables):
         sink = pa.BufferOutputStream()
-        pyarrow.csv.write_csv(pa.table([_inert(column) for column in table.columns], names=names), sink, options)
+        pyarrow.csv.write_csv(
+            pa.table([_without_formulas(column) for column in table.columns], names=names), sink, options
+        )
         stream.write(sink.getvalue())
     stream.flush()
 
 
-def _inert(column: pa.ChunkedArray) -> pa.ChunkedArray:
+def _without_formulas(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """With an apostrophe before text that a spreadsheet would run as a formula."""
     if pa.types.is_boolean(column.type):
         return column.cast(pa.int8())

@@ -9,8 +9,8 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from pyqad.tables import values
-from pyqad.tables.cells import Cells, listing, loose, positions
+from pyqad.tables.cells import Cells, name_key, positional_names, quoted_list
+from pyqad.tables.schema import values
 
 NORMAL = {"normal", "inlier", "nominal", "benign", "ok", "good", "valid", "legit", "legitimate", "genuine", "pass"}
 ANOMALOUS = {"anomaly", "anomalous", "outlier", "abnormal", "fraud", "attack", "malignant", "fault", "bad", "fail"}
@@ -34,8 +34,9 @@ def training_labels(cells: Cells, label: str | None, y: Any, decided: Collection
         marked = np.zeros(len(cells)) if set(keys) == {"1"} else read_labels(given, title)[1]
     except ValueError as error:
         raise ValueError(
-            f"y holds {listing(sorted(set(keys)))}, so it is unclear which rows are anomalies. It must be 1 for them "
-            "and 0 for the others, or -1 and +1, and they must be the fewer. Without labels, leave y out"
+            f"y holds {quoted_list(sorted(set(keys)))}, so it is unclear which rows are anomalies. It must be "
+            "1 for anomalies and 0 for the other rows, or -1 and +1, and the anomalies must be the fewer. "
+            "If you have no labels, leave y out"
         ) from error
     if name:
         if not np.array_equal(marked == 1, labels == 1):
@@ -43,7 +44,7 @@ def training_labels(cells: Cells, label: str | None, y: Any, decided: Collection
         return [name], marked
     if copies := [each for each in _copies_of(marked, cells) if each not in decided]:
         warnings.warn(
-            f"{listing(copies)} marks the same rows as y, so it is taken for the label and is no feature. "
+            f"{quoted_list(copies)} marks the same rows as y, so it is taken for the label and is no feature. "
             "To learn from it, name it as categorical or numeric",
             stacklevel=2,
         )
@@ -74,7 +75,10 @@ def _copies_of(labels: NDArray, cells: Cells) -> list[str]:
 
 def validation_anomalies(training: Cells, labels: NDArray, name: str, validation: Cells, label: str | None) -> NDArray:
     """Return which validation rows the label column `name` marks, by the meaning that it had in training."""
-    if positions(len(training.names)) == training.names or positions(len(validation.names)) == validation.names:
+    if (
+        positional_names(len(training.names)) == training.names
+        or positional_names(len(validation.names)) == validation.names
+    ):
         alike = len(training.names) == len(validation.names)
         by_position = alike and sorted(training.names) != sorted(validation.names)
         found = validation.names[training.names.index(name)] if by_position else name if alike else None
@@ -89,7 +93,7 @@ def validation_anomalies(training: Cells, labels: NDArray, name: str, validation
         both = Cells.of_arrow(pa.table({name: known + unseen}), np.arange(len(known + unseen)), "X_val")
         together = read_labels(both, label or name)[1]
         if not np.array_equal(together[: len(known)] == 1, labels == 1):
-            raise ValueError(f"X_val has the labels {listing(unseen)}, unlike X; give the label as {name}=VALUE")
+            raise ValueError(f"X_val has the labels {quoted_list(unseen)}, unlike X; give the label as {name}=VALUE")
         meanings |= dict(zip(unseen, together[len(known) :], strict=True))
     return np.array([meanings[key] == 1 for key in keys], bool)
 
@@ -111,7 +115,9 @@ def read_labels(cells: Cells, label: str) -> tuple[str, NDArray]:
     if marks:
         anomalous = set(map(values.category_key, marks.split(",")))
         if unknown := sorted(anomalous - set(keys)):
-            raise ValueError(f"{cells.source}: {name!r} is never {listing(unknown)}; it holds {listing(sorted(found))}")
+            raise ValueError(
+                f"{cells.source}: {name!r} is never {quoted_list(unknown)}; it holds {quoted_list(sorted(found))}"
+            )
         return name, np.isin(keys, list(anomalous))[rows].astype(float)
 
     def marked(words: set[str]) -> NDArray:
@@ -122,13 +128,13 @@ def read_labels(cells: Cells, label: str) -> tuple[str, NDArray]:
     if found == {"1", "-1"}:  # libraries disagree on the sign, but anomalies are the fewer
         readings = [marked({"1"}), marked({"-1"})]
     else:
-        anomaly = "0" if loose(name).removeprefix("is") in NORMAL else "1"
+        anomaly = "0" if name_key(name).removeprefix("is") in NORMAL else "1"
         words = {word for word in found if values.TRUTH.get(word) == anomaly}
         readings = [marked(words)] if found <= values.TRUTH.keys() else []
     for labels in readings:
         if (labels == 1).sum() < len(labels) / 2:
             return name, labels
     raise ValueError(
-        f"{cells.source}: it is unclear which rows are anomalies, as {name!r} holds {listing(sorted(found))}; "
+        f"{cells.source}: it is unclear which rows are anomalies, as {name!r} holds {quoted_list(sorted(found))}; "
         f"give the label as {name}=VALUE"
     )

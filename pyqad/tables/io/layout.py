@@ -7,8 +7,8 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from itertools import pairwise, zip_longest
 
-from pyqad.tables.cells import loose, positions, tidy
-from pyqad.tables.values import CURRENCY, MISSING, looks_numeric
+from pyqad.tables.cells import name_key, positional_names, tidy
+from pyqad.tables.schema.values import CURRENCY, MISSING, looks_numeric
 
 HEAD_ROWS = 200
 UNIT_ROWS = 30  # show which columns hold numbers, and so may have a unit
@@ -51,17 +51,17 @@ def find_header(rows: Sequence[Row], expected: Collection[str]) -> int | None:
 
     `expected` are names that the header should hold, if any are known.
     """
-    wanted = {loose(name) for name in expected if not name.isdigit()}
+    wanted = {name_key(name) for name in expected if not name.isdigit()}
     hits = [0] * len(rows)
     for i, row in enumerate(rows if wanted else ()):
-        hits[i] = len(wanted.intersection(map(loose, row)))
+        hits[i] = len(wanted.intersection(map(name_key, row)))
         if hits[i] == len(wanted):
             break
     if max(hits):
         return hits.index(max(hits))
     numbers = [name for name in expected if name.isdigit()]
     top = next(i for i, row in enumerate(rows) if not is_blank(row))
-    if len(numbers) > 1 and numbers != positions(len(numbers)) and set(numbers) <= set(map(tidy, rows[top])):
+    if len(numbers) > 1 and numbers != positional_names(len(numbers)) and set(numbers) <= set(map(tidy, rows[top])):
         return top
     width = max(map(len, rows))
     grid = {i: [c.strip() for c in row] + [""] * (width - len(row)) for i, row in enumerate(rows) if not is_blank(row)}
@@ -151,7 +151,7 @@ def _names_are_numbers(row: Row, below: Sequence[Row], numeric: Sequence[int]) -
     """Whether a row of mostly numbers is a header all the same: of positions, years or wavelengths."""
     cells = [row[j] for j in numeric if row[j].lower() not in MISSING]
     if not all(map(looks_numeric, cells)) or (
-        cells == positions(len(cells)) and "".join(cells) == "".join(row[j] for j in numeric) != ""
+        cells == positional_names(len(cells)) and "".join(cells) == "".join(row[j] for j in numeric) != ""
     ):
         return True
     words = [j for j, cell in enumerate(row) if cell and j not in numeric]

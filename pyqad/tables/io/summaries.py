@@ -14,9 +14,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from pyqad.tables import roles, values
-from pyqad.tables.cells import UNCOMPUTED, Cells, positions
-from pyqad.tables.notation import Column, Source, find_sources, read_column
+from pyqad.tables.cells import UNCOMPUTED, Cells, positional_names
+from pyqad.tables.schema import roles, values
+from pyqad.tables.schema.notation import Column, ColumnFormat, find_formats, read_column
 
 CERTAIN = "grand total|sub[- ]?totals?|sous-total|total général|zwischensumme|gesamtsumme|gesamtergebnis|mezisoučet"
 SUMS = f"{CERTAIN}|total[set]?|totaal|sum(?:a|ma|me)?|somme|gesamt|insgesamt|celkem|součet|razem|итого|всего|合[计計]"
@@ -28,7 +28,7 @@ WITH_UNIT = re.compile(values.QUANTITY)
 SHAPE_ROWS = 50  # show which columns hold text
 MOST_TEXTS = 2  # beside its label, in a subtotal that has all the text of a record
 MOST_GROUPS = 200  # that a subtotal of subtotals can span
-Marked = tuple[Cells, bool]  # a chunk, and whether it is the last
+ChunkAndEnd = tuple[Cells, bool]  # a chunk, and whether it is the last
 
 
 class Suspect(NamedTuple):
@@ -46,14 +46,14 @@ class Suspect(NamedTuple):
         return re.search(rf"\b(?:{words})\b", self.label) is not None
 
 
-class Summaries:
+class SummaryFinder:
     """Finds them in one chunk after another.
 
     Most files have no suspect row, and pay for no sums: those of earlier chunks are made up for from `again`, a
     second reading of the file. `categories` are words that are known to stand in records.
     """
 
-    def __init__(self, first: Cells, again: Callable[[], Iterator[Marked]], categories: Collection[str]) -> None:
+    def __init__(self, first: Cells, again: Callable[[], Iterator[ChunkAndEnd]], categories: Collection[str]) -> None:
         self.found: list[int] = []  # their numbers in the file
         self._ordinary = set(categories)
         self._again = ((index, cells) for index, (cells, _) in enumerate(again()))
@@ -70,7 +70,7 @@ class Summaries:
             elif cells:
                 self._textual.append(j)
                 self._usual += [j] * (len(cells) > 0.6 * len(self._head))
-        self._sources: list[Source] = []
+        self._forms: list[ColumnFormat] = []
         self._total = _tally(np.empty((0, len(self._numeric))))  # of the records so far
         self._starts: deque[NDArray] = deque(maxlen=MOST_GROUPS)  # the total wherever a summary stood
 
@@ -192,14 +192,14 @@ class Summaries:
 
     def _numbers(self, cells: Cells) -> NDArray:
         """Rows × the columns of numbers, with NaN for whatever is none."""
-        names = positions(len(cells.names))  # two columns may have one name
-        if not self._sources:
+        names = positional_names(len(cells.names))  # two columns may have one name
+        if not self._forms:
             head = self._head.renamed(names)
             units = {names[j]: values.unit_of_numbers(roles.sample(head.table.column(j), ())) for j in self._numeric}
             located = [(Column(name, roles.NUMBER, unit), name) for name, unit in units.items()]
-            self._sources = find_sources(head, located, (), cautious=False)  # a wrong guess only spoils the sums
+            self._forms = find_formats(head, located, (), cautious=False)  # a wrong guess only spoils the sums
         cells = cells.renamed(names)
-        X = np.column_stack([read_column(cells, source, ())[0] for source in self._sources])
+        X = np.column_stack([read_column(cells, form, ())[0] for form in self._forms])
         return np.where(np.isfinite(X), X, np.nan)
 
 

@@ -12,9 +12,9 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pyqad.tables.cells import STORED, UNCOMPUTED, listing
-from pyqad.tables.layout import HEAD_ROWS, Row
-from pyqad.tables.values import CURRENCY, looks_numeric
+from pyqad.tables.cells import STORED, UNCOMPUTED, quoted_list
+from pyqad.tables.io.layout import HEAD_ROWS, Row
+from pyqad.tables.schema.values import CURRENCY, looks_numeric
 
 # openpyxl streams a sheet, and shows its formulas and formats. calamine does neither, but it reads the other kinds.
 EXCEL, OTHER_WORKBOOKS = (".xlsx", ".xlsm"), (".xls", ".xlsb", ".ods")
@@ -36,13 +36,13 @@ class Sheet(NamedTuple):
     currencies: dict[int, str]  # by column, where the format of its numbers has one
 
 
-class _Cell(NamedTuple):
+class _Entry(NamedTuple):
     value: Any
     format: str = ""
     formula: bool = False
 
 
-_Reader = Callable[[str], Iterator[Sequence[_Cell]]]  # the rows of the sheet with a title
+_Reader = Callable[[str], Iterator[Sequence[_Entry]]]  # the rows of the sheet with a title
 
 
 @contextmanager
@@ -55,7 +55,7 @@ def open_sheet(path: Path, wanted: str | None) -> Iterator[Sheet]:
         else:
             chosen = [title for title in visibility if title.casefold() == wanted.casefold()]
         if len(chosen) != 1:
-            raise ValueError(f"{path} has the sheets {listing(list(visibility))}; choose one with --sheet")
+            raise ValueError(f"{path} has the sheets {quoted_list(list(visibility))}; choose one with --sheet")
         yield _sheet(read(chosen[0]))
 
 
@@ -67,9 +67,9 @@ def _holds_a_table(sheet: Sheet) -> bool:
 def _other_workbook(path: Path) -> Iterator[tuple[dict[str, bool], _Reader]]:
     import python_calamine as calamine
 
-    def read(title: str) -> Iterator[Sequence[_Cell]]:
+    def read(title: str) -> Iterator[Sequence[_Entry]]:
         for row in book.get_sheet_by_name(title, load_merged_cells=False).to_python(skip_empty_area=False):
-            yield list(map(_Cell, row))
+            yield list(map(_Entry, row))
 
     try:
         with calamine.CalamineWorkbook.from_path(str(path)) as book:
@@ -98,7 +98,7 @@ def _load(path: Path, data_only: bool) -> Any:
     return book
 
 
-def _excel_rows(path: Path, book: Any, title: str) -> Iterator[Sequence[_Cell]]:
+def _excel_rows(path: Path, book: Any, title: str) -> Iterator[Sequence[_Entry]]:
     rows = _with_results(path, book, title)
     head = list(islice(rows, HEAD_ROWS))
     # XlsxWriter, which pandas prefers, stores 0 for every formula and asks for a recalculation.
@@ -109,7 +109,7 @@ def _excel_rows(path: Path, book: Any, title: str) -> Iterator[Sequence[_Cell]]:
         yield row
 
 
-def _with_results(path: Path, book: Any, title: str) -> Iterator[Sequence[_Cell]]:
+def _with_results(path: Path, book: Any, title: str) -> Iterator[Sequence[_Entry]]:
     """openpyxl gives either formulas or their values, so a sheet that has formulas is read twice, side by side."""
 
     def results() -> Iterator[tuple[int, Any]]:
@@ -118,12 +118,12 @@ def _with_results(path: Path, book: Any, title: str) -> Iterator[Sequence[_Cell]
 
     behind = results()
     for number, row in enumerate(book[title].iter_rows()):
-        cells = [_Cell(cell.value, cell.number_format) for cell in row]
+        cells = [_Entry(cell.value, cell.number_format) for cell in row]
         if formulas := [j for j, cell in enumerate(row) if cell.data_type == "f"]:
             stored = next(each for at, each in behind if at == number)
             for j in formulas:
                 empty_text = stored[j].data_type in ("s", "str")  # a result, unlike no value at all
-                cells[j] = _Cell(stored[j].value or ("" if empty_text else stored[j].value), cells[j].format, True)
+                cells[j] = _Entry(stored[j].value or ("" if empty_text else stored[j].value), cells[j].format, True)
         yield cells
 
 
@@ -134,7 +134,7 @@ def _wants_recalculation(path: Path) -> bool:
         return any(b'fullCalcOnLoad="1"' in part for part in parts)
 
 
-def _sheet(rows: Iterator[Sequence[_Cell]]) -> Sheet:
+def _sheet(rows: Iterator[Sequence[_Entry]]) -> Sheet:
     head = list(islice(rows, HEAD_ROWS))
     cells = [(j, cell) for row in head for j, cell in enumerate(row)]
     timed = {j for j, cell in cells if isinstance(cell.value, datetime) and cell.value.time() != time()}
@@ -142,7 +142,7 @@ def _sheet(rows: Iterator[Sequence[_Cell]]) -> Sheet:
     return Sheet(_texts(chain(head, rows), timed), {j: sign for j, sign in sorted(signs) if sign})
 
 
-def _texts(rows: Iterable[Sequence[_Cell]], timed: set[int]) -> Iterator[Row]:
+def _texts(rows: Iterable[Sequence[_Entry]], timed: set[int]) -> Iterator[Row]:
     for cells in rows:
         row = [_text(cell, j in timed) for j, cell in enumerate(cells)]
         while row and not row[-1]:
@@ -150,7 +150,7 @@ def _texts(rows: Iterable[Sequence[_Cell]], timed: set[int]) -> Iterator[Row]:
         yield row
 
 
-def _text(cell: _Cell, timed: bool) -> str:
+def _text(cell: _Entry, timed: bool) -> str:
     """`timed` says that the cell's column has times of day, so that midnight is one too."""
     value = cell.value
     if value is None:

@@ -21,12 +21,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pyqad.tables import layout, typed_files
-from pyqad.tables.cells import SHEET, UNCOMPUTED, WRITTEN, Cells, check_width, positions, tidy
-from pyqad.tables.layout import HEAD_ROWS, Row, is_blank
-from pyqad.tables.summaries import Marked, Summaries
-from pyqad.tables.values import looks_numeric
-from pyqad.tables.workbooks import EXCEL, ORIGINS, OTHER_WORKBOOKS, open_sheet
+from pyqad.tables.cells import SHEET, UNCOMPUTED, WRITTEN, Cells, check_width, positional_names, tidy
+from pyqad.tables.io import layout, typed_files
+from pyqad.tables.io.layout import HEAD_ROWS, Row, is_blank
+from pyqad.tables.io.summaries import ChunkAndEnd, SummaryFinder
+from pyqad.tables.io.workbooks import EXCEL, ORIGINS, OTHER_WORKBOOKS, open_sheet
+from pyqad.tables.schema.values import looks_numeric
 
 CHUNK_CELLS = 500_000
 MIN_CHUNK_ROWS = 1000
@@ -39,7 +39,7 @@ BINARY = {
 }
 UNREAD = (".json", ".jsonl", ".h5", ".pkl", ".feather", ".zip")
 NOT_CSV = (*BINARY, *WORKBOOKS, ".arff", *UNREAD)
-Numbered = tuple[int, Row]  # a row after its number in the file
+NumberedRow = tuple[int, Row]  # a row after its number in the file
 
 
 def chunk_rows(columns: int) -> int:
@@ -108,7 +108,7 @@ class TableFile:
         read = partial(self._sheet if self.path.suffix.lower() in WORKBOOKS else self._text, expected)
         summaries = None
         for cells, last in read():
-            summaries = summaries or Summaries(cells, read, categories)
+            summaries = summaries or SummaryFinder(cells, read, categories)
             records = summaries.records(cells, last)
             if last and (found := summaries.found):
                 rows = ", ".join(map(str, found[:5])) + (f" and {len(found) - 5:,} more" if len(found) > 5 else "")
@@ -127,13 +127,13 @@ class TableFile:
             with io.TextIOWrapper(data, self.encoding, newline="") as stream:
                 yield stream
 
-    def _text(self, expected: Collection[str]) -> Iterator[Marked]:
+    def _text(self, expected: Collection[str]) -> Iterator[ChunkAndEnd]:
         with self._open_text() as stream:
             head = list(islice(stream, HEAD_ROWS))
             separator = self.separator or layout.find_separator(head)
             reader = csv.reader(chain(head, stream), delimiter=separator, skipinitialspace=True, strict=True)
 
-            def rows() -> Iterator[Numbered]:
+            def rows() -> Iterator[NumberedRow]:
                 line = 1
                 try:
                     for row in reader:
@@ -146,13 +146,13 @@ class TableFile:
 
             yield from self._grid(rows(), expected, separator, {})
 
-    def _sheet(self, expected: Collection[str]) -> Iterator[Marked]:
+    def _sheet(self, expected: Collection[str]) -> Iterator[ChunkAndEnd]:
         with open_sheet(self.path, self.sheet) as sheet:
             yield from self._grid(enumerate(sheet.rows, 1), expected, SHEET, sheet.currencies)
 
     def _grid(
-        self, rows: Iterator[Numbered], expected: Collection[str], separator: str, units: Mapping[int, str]
-    ) -> Iterator[Marked]:
+        self, rows: Iterator[NumberedRow], expected: Collection[str], separator: str, units: Mapping[int, str]
+    ) -> Iterator[ChunkAndEnd]:
         """The rows under the header and its units."""
         ragged = separator == SHEET  # its rows leave out their last cells if those are empty
         head = list(islice(rows, HEAD_ROWS + (self.header or 0)))
@@ -198,14 +198,14 @@ class TableFile:
             self._note(f"rows with no values, such as row {hollow}, are no records")
         yield chunk(numbers, cells), True
 
-    def _name_the_row_names(self, head: list[Numbered], separator: str) -> None:
+    def _name_the_row_names(self, head: list[NumberedRow], separator: str) -> None:
         """Give the header in `head` an empty first name, if R left that out."""
         filled = [each for each in head if each[0] >= (self.header or 0) and not is_blank(each[1])]
         if self.header != 0 and filled and layout.omits_row_names(filled[0][1], [r for _, r in filled[1:]], separator):
             self._note("the header is one name short, so the first column is taken to hold the names of the rows")
             head[head.index(filled[0])] = filled[0][0], ["", *filled[0][1]]
 
-    def _header(self, head: list[Numbered], expected: Collection[str]) -> tuple[list[str], int]:
+    def _header(self, head: list[NumberedRow], expected: Collection[str]) -> tuple[list[str], int]:
         """The names, and the index in `head` at which the data starts."""
         filled = [row for _, row in head if not is_blank(row)]
         if not filled:
@@ -222,7 +222,7 @@ class TableFile:
             if self.header and index is None:
                 raise ValueError(f"{self.source} has no header in row {self.header}")
         if index is None:
-            return positions(len(filled[0])), 0
+            return positional_names(len(filled[0])), 0
         return [tidy(name).removeprefix("# " * (j == 0)) for j, name in enumerate(head[index][1])], index + 1
 
     def _from_text(

@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pyqad.scaling import spread
-from pyqad.tables import values
-from pyqad.tables.cells import loose
+from pyqad.tables.cells import name_key
+from pyqad.tables.schema import values
 
 NUMBER, CATEGORY = "number", "category"
 IDENTIFIER, DATE, LABEL, LIKELY_LABEL = "identifier", "date", "label", "likely label"
@@ -55,7 +55,7 @@ def guess_role(name: str, column: pa.ChunkedArray, missing: Collection[str], lea
     unit = values.common_unit(text)
     if not unit and word not in CODE_WORDS | SERIAL_WORDS | {"code", "version", "diagnosis"}:
         unit = values.shared_prefix(text, amounts_only=True)
-    digits = values.bare(text, unit)
+    digits = values.without_unit(text, unit)
     numeric = values.matches(digits, values.NUMBER["."]) | values.matches(digits, values.NUMBER[","])
     if values.is_currency(unit):  # amounts in a second currency are an error, and no reason to drop the column
         numeric |= values.matches(text, values.QUANTITY)
@@ -66,7 +66,7 @@ def guess_role(name: str, column: pa.ChunkedArray, missing: Collection[str], lea
     row_names = leading and re.fullmatch(UNNAMED, name) and (whole.all() or not measured or _is_sorted(series))
     if row_names or name.startswith("__index_level_"):  # as pandas and R save an index
         return IDENTIFIER
-    if re.fullmatch(LABEL_NAME, loose(name)) and distinct <= (2 if loose(name) == "y" else MAX_CLASSES):
+    if re.fullmatch(LABEL_NAME, name_key(name)) and distinct <= (2 if name_key(name) == "y" else MAX_CLASSES):
         return LIKELY_LABEL
     if DATE_WORDS.intersection(words) and ((series > SERIAL_DAYS[0]) & (series < SERIAL_DAYS[1])).all():
         return DATE
