@@ -1,8 +1,8 @@
-"""The files that commands write for the user: whole or not at all, and never over somebody's work.
+"""The files that commands write for the user, which never replace somebody's work.
 
-Each is sealed with a digest of its content and of its kind. Any edit breaks the seal, and only a
-file with an unbroken seal is replaced without being asked. A format with room for a comment carries the seal in its
-last bytes. CSV and Parquet have none, so theirs is kept in what the file system knows about the file.
+Each file is sealed with a digest of its content and of its kind. Any edit breaks the seal, and only a file with an
+unbroken seal is replaced without `--overwrite`. A format with room for a comment carries the seal in its last bytes.
+CSV and Parquet have no such room, so their seal is kept in the file system's metadata.
 """
 
 import hashlib
@@ -13,14 +13,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import IO
 
-# How a file can end with its seal. HDF5 ignores what follows its data, and a ZIP archive ends with a comment.
+from pyqad.files import atomic_stream, require_folder
+
+# How each format ends with its seal. HDF5 ignores whatever follows its data, and a ZIP archive ends with a comment.
 HTML, SCRIPT = b"\n<!-- pyqad %b -->\n", b"# pyqad %b\n"
 HDF5, ZIP = b"\0pyqad %b", b"pyqad %b"
 DIGEST_LENGTH = 64
-ASIDE = ".pyqad-"
 BLOCK_BYTES = 1 << 20
 ATTRIBUTE = "user.pyqad.seal"
 SECOND, TICK = 10**9, 100  # in nanoseconds; Windows keeps a file's time in such ticks
@@ -28,20 +28,41 @@ SECOND, TICK = 10**9, 100  # in nanoseconds; Windows keeps a file's time in such
 
 @dataclass(frozen=True)
 class Output:
-    """Where a command is to write. `ending` is one of the forms above, or None if the format has no room for a seal."""
+    """A file that a command is going to write, whole or not at all.
+
+    Parameters
+    ----------
+    path : Path
+        The file.
+    kind : str
+        What the file holds, such as "model". A file of one kind never replaces a file of another.
+    ending : bytes or None
+        How the file ends with its seal: `HTML`, `SCRIPT`, `HDF5` or `ZIP`, or None if the format has no room for one.
+    overwrite : bool, default=False
+        Whether to replace the file even if it is not an unchanged earlier output.
+    inputs : sequence of Path, default=()
+        The files that the command reads. They are never replaced, not even with `overwrite`.
+    executable : bool, default=False
+        Whether the file is a script that may be run.
+
+    Examples
+    --------
+    >>> output = Output(Path("page.html"), "report", HTML)
+    >>> output.write(b"<p>First</p>")
+    >>> output.write(b"<p>This replaces it, as nobody has changed it.</p>")
+    """
 
     path: Path
-    kind: str  # such as "model"; scores never replace one
+    kind: str
     ending: bytes | None
     overwrite: bool = False
     inputs: Sequence[Path] = ()
     executable: bool = False
 
     def check(self) -> None:
-        """Raise if the file may not be written. Call it before any long work is done."""
+        """Raise an error if the file may not be written. Call this before any long work is done."""
         path = self.path
-        if not path.parent.is_dir():
-            raise FileNotFoundError(f"cannot write {path}: the folder {path.parent} does not exist")
+        require_folder(path)
         if not path.exists():
             return
         if not path.is_file():
@@ -55,46 +76,31 @@ class Output:
             )
 
     def write(self, content: bytes) -> None:
+        """Write and seal the file with this `content`."""
         with self.open() as stream:
             stream.write(content)
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
-        """A stream whose content takes the file's place if the block ends without an error."""
+        """Yield a stream whose content is sealed and takes the file's place if the block ends without an error."""
         self.check()
-        target = self.path.resolve()
-        try:
-            with TemporaryDirectory(".partial", ASIDE, target.parent) as folder:
-                aside = Path(folder, target.name)
-                with aside.open("wb") as stream:
-                    yield stream
-                self._seal(aside)
-                mode = (target if target.exists() else aside).stat().st_mode
-                aside.chmod(mode | 0o111 * self.executable)
-                self.check()  # somebody may have saved the file while ours was being made
-                aside.replace(target)
-        except OSError as error:
-            if error.errno and ASIDE in str(error.filename or ASIDE):  # a failed write names no file, or the one aside
-                raise OSError(error.errno, error.strerror, str(self.path)) from error
-            raise
+        target = self.path.resolve() if self.path.is_symlink() else self.path
 
-    def _seal(self, path: Path) -> None:
-        with path.open("r+b") as stream:
-            if self.ending == ZIP:  # an archive with no comment ends with the comment's length, 0
+        def finish(written: Path) -> None:
+            if not self.ending:
+                _seal_from_outside(written, digest)
+            mode = (target if target.exists() else written).stat().st_mode
+            written.chmod(mode | 0o111 * self.executable)
+            self.check()  # somebody may have saved the file while ours was being made
+
+        with atomic_stream(target, finish) as stream:
+            yield stream
+            if self.ending == ZIP:  # an archive ends with the length of its comment, which is 0 so far
                 stream.seek(-2, os.SEEK_END)
                 stream.write(struct.pack("<H", len(ZIP % bytes(DIGEST_LENGTH))))
             digest = self._digest(stream, stream.seek(0, os.SEEK_END))
             if self.ending:
                 stream.write(self.ending % digest)
-            stream.flush()
-            os.fsync(stream.fileno())
-        if not self.ending:
-            # Some file systems lack extended attributes, and others lack fine times, so the seal goes in both.
-            with suppress(AttributeError, OSError):
-                os.setxattr(path, ATTRIBUTE, digest)
-            now = time.time_ns()
-            with suppress(OSError):
-                os.utime(path, ns=(now, now - (now - _fraction(digest)) % SECOND))
 
     def _is_sealed(self) -> bool:
         with self.path.open("rb") as stream:
@@ -108,7 +114,7 @@ class Output:
             return status.st_mtime_ns % SECOND == _fraction(digest)
 
     def _digest(self, stream: IO[bytes], size: int) -> bytes:
-        """Of the kind and the first `size` bytes. The stream is left after those."""
+        """Hash the kind and the first `size` bytes, and leave the stream just after those."""
         digest = hashlib.sha256(self.kind.encode() + b"\0")
         stream.seek(0)
         for start in range(0, size, BLOCK_BYTES):
@@ -116,6 +122,15 @@ class Output:
         return digest.hexdigest().encode()
 
 
+def _seal_from_outside(path: Path, digest: bytes) -> None:
+    """Keep the seal in an extended attribute and in the modification time, as a file system may lack either."""
+    with suppress(AttributeError, OSError):
+        os.setxattr(path, ATTRIBUTE, digest)
+    now = time.time_ns()
+    with suppress(OSError):
+        os.utime(path, ns=(now, now - (now - _fraction(digest)) % SECOND))
+
+
 def _fraction(digest: bytes) -> int:
-    """The digest as a part of a second. It is never zero, which is all that a coarse clock would keep."""
+    """Turn a digest into a fraction of a second. It is never zero, which is what a coarse clock would keep."""
     return TICK * (1 + int(digest, 16) % (SECOND // TICK - 1))
