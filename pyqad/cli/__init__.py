@@ -1,4 +1,9 @@
-"""The `pyqad` command. Each module of this package is a subcommand, and imports what it needs only when it runs."""
+"""The `pyqad` command.
+
+Each module of this package is a subcommand, unless its name starts with an underscore. Its docstring is the command's
+help, `add_arguments(parser)` declares its options, and `run(**options)` returns its exit status. A module imports
+anything heavy only inside `run`, so that `pyqad --help` is quick.
+"""
 
 import argparse
 import os
@@ -7,26 +12,52 @@ import warnings
 from collections.abc import Sequence
 from importlib import import_module
 from pkgutil import iter_modules
+from types import ModuleType
 
 from pyqad import __version__
 from pyqad.errors import FitError
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="pyqad", description="Density-based anomaly detection on tables.")
-    parser.add_argument("--version", action="version", version=f"pyqad {__version__}")
-    commands = parser.add_subparsers(dest="command", required=True)
+def build_parser() -> argparse.ArgumentParser:
+    """Return the parser of the `pyqad` command, with all of its subcommands."""
+    parser = argparse.ArgumentParser(
+        prog="pyqad",
+        description="Find anomalies in tables with density models, and compare such models.",
+        epilog="Run `pyqad COMMAND --help` to see the options of a command.",
+    )
+    parser.add_argument("--version", action="version", version=f"pyqad {__version__}", help="show the version and exit")
+    commands = parser.add_subparsers(title="commands", dest="command", metavar="COMMAND", required=True)
+    for name, module in _commands().items():
+        summary = str(module.__doc__).partition("\n\n")[0]
+        module.add_arguments(commands.add_parser(name, help=summary, description=module.__doc__))
+    return parser
+
+
+def _commands() -> dict[str, ModuleType]:
     # A leading underscore marks a module that is no command. A trailing one lets a command have a keyword's name.
     names = [each.name for each in iter_modules(__path__) if not each.name.startswith("_")]
-    modules = {name.rstrip("_"): import_module(f"{__name__}.{name}") for name in names}
-    for name, module in modules.items():
-        module.add_arguments(commands.add_parser(name, help=module.__doc__, description=module.__doc__))
-    options = vars(parser.parse_args(arguments))
+    return {name.rstrip("_"): import_module(f"{__name__}.{name}") for name in names}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command. Warnings, and errors that the user can mend, are printed as one line each.
+
+    Parameters
+    ----------
+    arguments : sequence of str, default=None
+        The words after `pyqad`. None takes them from the command line.
+
+    Returns
+    -------
+    int
+        The exit status: 0 for success, 1 for an error, 130 after an interrupt, and 141 if the output was closed.
+    """
+    options = vars(build_parser().parse_args(arguments))
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
-            return modules[options.pop("command")].run(**options)
-    except BrokenPipeError:  # the reader, such as `head`, has had enough
+            return _commands()[options.pop("command")].run(**options)
+    except BrokenPipeError:  # the program that reads our output, such as `head`, has stopped reading
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (ValueError, OSError, FitError, NotImplementedError) as error:

@@ -1,4 +1,4 @@
-"""The command-line options that `fit` and `score` share. Nothing heavy is imported."""
+"""The options that `pyqad fit` and `pyqad score` share."""
 
 import codecs
 from argparse import ArgumentParser, ArgumentTypeError
@@ -9,30 +9,69 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from pyqad.tables.io.reading import TableFile
 
+FORMATS = "a CSV, TSV, Excel, Parquet, NumPy, MATLAB or ARFF file, or - for the standard input"
+
 
 def add_file_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("--device", default="auto", metavar="D", help="auto, cpu, cuda or cuda:N")
-    add = parser.add_argument_group("reading the file (seldom needed)").add_argument
-    add("--missing", action="append", default=[], metavar="TEXT", help="also means a missing cell; can be repeated")
-    add("--allow-empty", action="store_true", help="take an empty column, or formulas with no value, as missing cells")
-    add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark: . or ,")
-    add("--separator", type=_separator, metavar="CHAR", help="between cells; tab for a tab")
-    add("--header", type=int, metavar="ROW", help="the row with the columns' names; 0 for none")
-    add("--sheet", metavar="NAME", help="of an Excel workbook")
-    add("--encoding", type=_encoding, default="utf-8", help="of a text file (default: %(default)s)")
+    """Add the options for the device and for reading the table."""
+    parser.add_argument(
+        "--device",
+        default="auto",
+        metavar="DEVICE",
+        help="where the model runs: auto, cpu, cuda or cuda:N (default: %(default)s)",
+    )
+    add = parser.add_argument_group("reading the table (seldom needed)").add_argument
+    add(
+        "--missing",
+        action="append",
+        default=[],
+        metavar="TEXT",
+        help="a further word or number that stands for a missing cell; can be repeated "
+        "(default: only empty cells and the usual words, such as NA and ?)",
+    )
+    add(
+        "--allow-empty",
+        action="store_true",
+        help="take a feature with no values at all, or formulas with no stored value, as missing cells "
+        "(default: they are an error, unless the model was fitted with this option)",
+    )
+    add(
+        "--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark, . or , (default: found from the cells)"
+    )
+    add(
+        "--separator",
+        type=_separator,
+        metavar="CHAR",
+        help="the character between cells, or the word tab (default: found from the first rows)",
+    )
+    add(
+        "--header",
+        type=int,
+        metavar="ROW",
+        help="the row that names the columns, counted from 1, or 0 if none does (default: found from the first rows)",
+    )
+    add("--sheet", metavar="NAME", help="the workbook's sheet to read (default: the only one that holds a table)")
+    add(
+        "--encoding",
+        type=_encoding,
+        default="utf-8",
+        metavar="NAME",
+        help="the encoding of a text file, such as cp1252 or utf-16 (default: %(default)s)",
+    )
 
 
 def add_names_argument(parser: ArgumentParser, flag: str, name: str, meaning: str) -> None:
-    parser.add_argument(flag, dest=name, action="append", default=[], metavar="a,b", help=meaning)
+    """Add an option that takes column names. It can be repeated, and commas separate the names in each value."""
+    parser.add_argument(flag, dest=name, action="append", default=[], metavar="COLUMN,...", help=meaning)
 
 
 def split_names(lists: Iterable[str], columns: Collection[str]) -> list[str]:
-    """A comma separates names, unless it is part of one."""
+    """Split the values of such an option at their commas, except a value that is the name of one of the `columns`."""
     return [name for text in lists for name in ([text] if text in columns else text.split(",")) if name]
 
 
 def table_file(path: Path, options: dict[str, Any]) -> "TableFile":
-    """Takes the options that it uses out of `options`."""
+    """Make the reader of a table's file, and remove from `options` those that it takes."""
     from pyqad.tables.io.reading import TableFile
 
     return TableFile(path, **{name: options.pop(name) for name in ("sheet", "header", "separator", "encoding")})

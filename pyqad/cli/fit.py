@@ -6,16 +6,28 @@ from pathlib import Path
 from typing import Any
 
 from pyqad.assignments import assignment
-from pyqad.cli._table_options import add_file_arguments, add_names_argument, split_names, table_file
+from pyqad.catalogue import MODELS
+from pyqad.cli._table_options import FORMATS, add_file_arguments, add_names_argument, split_names, table_file
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    """Add the options of `pyqad fit`."""
     add = parser.add_argument
-    add("table", type=Path, metavar="FILE", help="mostly normal rows: CSV, Excel, Parquet, NumPy, MATLAB, ARFF or -")
-    add("-o", "--out", type=Path, required=True, metavar="MODEL.h5")
-    add("--overwrite", action="store_true", help="replace that file even if it is not an unchanged earlier model")
-    add("--model", default="auto", help="auto, maf, sptn, knn, ... (default: %(default)s)")
-    add("--interval", metavar="L:R", help="the quantile interval of the loss, such as 0.05:1")
+    add("table", type=Path, metavar="FILE", help=f"the table of mostly normal rows: {FORMATS}")
+    add("-o", "--out", type=Path, required=True, metavar="MODEL.h5", help="the model file to write (required)")
+    add(
+        "--overwrite",
+        action="store_true",
+        help="replace the model file whatever it holds (default: replace only an unchanged earlier model)",
+    )
+    models = ", ".join(MODELS).replace("autodetector", "auto")
+    add("--model", default="auto", metavar="NAME", help=f"the model to fit: {models} (default: %(default)s)")
+    add(
+        "--interval",
+        metavar="L:R",
+        help="for a model that takes an interval, train on the rows between these two quantiles of each batch; "
+        "0.05:1 leaves out the 5%% that look least normal (default: the model's own interval)",
+    )
     add(
         "--set",
         dest="settings",
@@ -24,14 +36,22 @@ def add_arguments(parser: ArgumentParser) -> None:
         action="extend",
         default=[],
         metavar="KEY=VALUE",
-        help="hyperparameters",
+        help="set hyperparameters of the model, such as max_iter=500 (default: the model's own values)",
     )
-    add("--seed", type=int, default=0, metavar="N", help="default: %(default)s")
-    add("--label", metavar="COLUMN[=VALUE]", help="marks known anomalies, which are kept out of training")
-    add_names_argument(parser, "--id", "identifiers", "columns to pass through to the scores, not to learn from")
-    add_names_argument(parser, "--ignore", "ignore", "columns to leave out")
-    add_names_argument(parser, "--categorical", "categorical", "columns of categories, even if they are numbers")
-    add_names_argument(parser, "--numeric", "numeric", "columns of measurements, even if they look like identifiers")
+    add("--seed", type=int, default=0, metavar="N", help="the random seed of the fit (default: %(default)s)")
+    add(
+        "--label",
+        metavar="COLUMN[=VALUE]",
+        help="the column that marks known anomalies, and if that is unclear the value that marks them; "
+        "these rows are kept out of the training (default: no label)",
+    )
+    for flag, name, meaning in (
+        ("--id", "identifiers", "columns to copy to the scores, and not to learn from (default: guessed)"),
+        ("--ignore", "ignore", "columns to leave out altogether (default: none)"),
+        ("--categorical", "categorical", "columns that hold categories, even if those are numbers (default: guessed)"),
+        ("--numeric", "numeric", "columns that hold measurements, even if they look like codes (default: guessed)"),
+    ):
+        add_names_argument(parser, flag, name, meaning)
     add_file_arguments(parser)
 
 
@@ -45,6 +65,7 @@ def run(
     seed: int,
     **rest: Any,
 ) -> int:
+    """Fit and save the model, print each column's role, and return the exit status."""
     from pyqad.detectors.model_files import to_bytes
     from pyqad.outputs import HDF5, Output
     from pyqad.tables.detector import TableDetector
@@ -63,9 +84,9 @@ def run(
 
 
 def _detector(model: str, settings: list[tuple[str, Any]]) -> Any:
+    """Make the named model with these hyperparameters. It must be one that a model file can hold."""
     from inspect import signature
 
-    from pyqad.catalogue import MODELS
     from pyqad.intervals import as_interval
     from pyqad.registry import find_factory
 

@@ -1,4 +1,4 @@
-"""Score each row of a table with a saved model: a CSV with its p-value, an alarm and the features behind it."""
+"""Score each row of a table with a saved model, giving its p-value, an alarm and the features behind it."""
 
 import sys
 from argparse import ArgumentParser
@@ -8,25 +8,53 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from pyqad.cli._table_options import add_file_arguments, add_names_argument, split_names, table_file
+from pyqad.cli._table_options import FORMATS, add_file_arguments, add_names_argument, split_names, table_file
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    """Add the options of `pyqad score`."""
     add = parser.add_argument
-    add("model", type=Path, metavar="MODEL.h5")
-    add("table", type=Path, metavar="FILE", help="CSV, Excel, Parquet, NumPy, MATLAB or ARFF; - for standard input")
-    add("-o", "--out", type=Path, metavar="FILE", help=".csv, .tsv, .parquet or .xlsx (default: standard output)")
-    add("--overwrite", action="store_true", help="replace that file even if it is not an unchanged earlier output")
+    add("model", type=Path, metavar="MODEL.h5", help="the model file, from `pyqad fit` or a detector's save method")
+    add("table", type=Path, metavar="FILE", help=f"the table to score: {FORMATS}")
+    add(
+        "-o",
+        "--out",
+        type=Path,
+        metavar="FILE",
+        help="the .csv, .tsv, .parquet or .xlsx file to write (default: CSV on the standard output)",
+    )
+    add(
+        "--overwrite",
+        action="store_true",
+        help="replace the output file whatever it holds (default: replace only unchanged earlier scores)",
+    )
     rate = parser.add_mutually_exclusive_group().add_argument
-    rate("--fpr", "--alpha", type=float, metavar="RATE", help="share of normal rows with an alarm (default: 0.05)")
-    rate("--fdr", type=float, metavar="RATE", help="share of the alarms that may be false")
-    add("--explain", choices=["alarms", "all", "none"], default="alarms", help="which rows (default: %(default)s)")
-    add("--top", type=int, default=3, metavar="N", help="the most features to name (default: %(default)s)")
-    add_names_argument(parser, "--keep", "keep", "further columns to pass through, or all")
+    rate(
+        "--fpr",
+        "--alpha",
+        type=float,
+        metavar="RATE",
+        help="the share of normal rows that may raise an alarm (default: the model's alpha, usually 0.05)",
+    )
+    rate("--fdr", type=float, metavar="RATE", help="the share of the alarms that may be false (default: use --fpr)")
+    add(
+        "--explain",
+        choices=["alarms", "all", "none"],
+        default="alarms",
+        help="the rows for which the most unusual features are named (default: %(default)s)",
+    )
+    add("--top", type=int, default=3, metavar="N", help="the most features to name for a row (default: %(default)s)")
+    add_names_argument(
+        parser,
+        "--keep",
+        "keep",
+        "further columns to copy to the scores, or the word all (default: only identifiers, dates and labels)",
+    )
     add_file_arguments(parser)
 
 
 def run(model: Path, table: Path, out: Path | None, overwrite: bool, device: str, **options: Any) -> int:
+    """Write the scores as the table is read, print how many alarms there were, and return the exit status."""
     from pyqad.loading import load
     from pyqad.tables.io.writing import scores_output, write_file, write_text
     from pyqad.tables.scoring import Scoring

@@ -1,4 +1,4 @@
-"""A user's file as normal and anomalous rows for a study."""
+"""Reading a user's file as a data set for a study."""
 
 import warnings
 from pathlib import Path
@@ -17,7 +17,29 @@ NO_LABEL = "none"
 
 
 def read_study_set(path: Path, label: str | None) -> tuple[NDArray, NDArray | None]:
-    """The normal rows, and the anomalous ones if there is a label. `NO_LABEL` says that no column is one."""
+    """Read a table as complete rows of numbers, split into the normal and the anomalous ones.
+
+    Parameters
+    ----------
+    path : Path
+        The file, in any format that `pyqad fit` reads.
+    label : str or None
+        The column that marks anomalies, or "column=value". "none" says that no column does. With None, a column that
+        looks like a label is an error, so that it never becomes a feature by mistake.
+
+    Returns
+    -------
+    normal : ndarray of shape (rows, features)
+        The normal rows. If the table has categories or gaps, some are used up to encode and fill those.
+    anomalous : ndarray of shape (rows, features) or None
+        The anomalies, or None if there is no label.
+
+    Examples
+    --------
+    >>> _ = Path("parts.csv").write_text("width,faulty\\n1.5,no\\n1.6,no\\n9.0,yes\\n")
+    >>> read_study_set(Path("parts.csv"), "faulty")[1]
+    array([[9.]])
+    """
     cells = TableFile(path).read()
     if label is None or (label.lower() == NO_LABEL and not cells.find(label)):
         schema, labels = _unlabelled_schema(cells, sure=label is not None), None
@@ -31,7 +53,8 @@ def read_study_set(path: Path, label: str | None) -> tuple[NDArray, NDArray | No
         schema = Schema.infer(cells, {roles.LABEL: [name]})
     if unused := [c.name for c in schema.columns if c.role not in (*roles.FEATURES, roles.LABEL)]:
         warnings.warn(
-            f"{path}: {quoted_list(unused)} are no features (identifiers, dates, labels or empty)", stacklevel=2
+            f"{path}: {quoted_list(unused)} are not used as features: they are identifiers, dates, labels or empty",
+            stacklevel=2,
         )
     X, levels = schema.matrix(cells)[:, schema.order], schema.levels[schema.order]
     anomalous = np.zeros(len(X), bool) if labels is None else labels == 1
@@ -42,6 +65,7 @@ def read_study_set(path: Path, label: str | None) -> tuple[NDArray, NDArray | No
 
 
 def _unlabelled_schema(cells: Cells, sure: bool) -> Schema:
+    """Infer the schema of a table with no label. `sure` says that the user has confirmed that it has none."""
     schema = Schema.infer(cells, {})
     suspects = schema.names([roles.LIKELY_LABEL])
     if sure:
@@ -62,9 +86,10 @@ def _unlabelled_schema(cells: Cells, sure: bool) -> Schema:
 
 
 def _encoded(X: NDArray, levels: NDArray, normal: NDArray, path: Path) -> tuple[NDArray, NDArray]:
-    """The rows that remain, complete, and their indices.
+    """Encode the categories and fill the gaps. Return the rows that remain for the study, and their indices.
 
-    Any row of a study is a test row in some split. So codes and fills come from normal rows that are in none.
+    Every row of a study is a test row in some split, and must not shape the others. So the codes and the fills are
+    learnt from normal rows that are set aside, and that belong to no split.
     """
     aside = np.random.default_rng(0).permutation(normal)[: min(len(normal) // 5, 2 * DONORS)]
     if len(aside) < 2:

@@ -1,4 +1,4 @@
-"""Rows of a table before they are interpreted, and finding their columns by name."""
+"""A table's cells before they are interpreted, and finding its columns by name."""
 
 import re
 import unicodedata
@@ -17,50 +17,80 @@ from scipy.sparse import issparse
 from pyqad.detectors.base import dense
 
 MAX_COLUMNS = 5000
-# What a cell of text came from: text that somebody wrote, a stored number, or a formula with no stored value.
+# The origin of a cell that we hold as text: text that somebody wrote, a stored number, or a formula with no value.
 WRITTEN, STORED, UNCOMPUTED = range(3)
-SHEET = "sheet"  # stands for the separator where a spreadsheet needs none
+SHEET = "sheet"  # takes the place of the separator for a spreadsheet, which has none
 
 
 def tidy(text: str) -> str:
+    """Return the text with single spaces, none at its ends, and accents in their standard form."""
     return " ".join(unicodedata.normalize("NFC", text).split())
 
 
 def name_key(name: str) -> str:
-    """What is left of a column's name without letter case and spacing."""
+    """Return a column's name without letter case, spaces and underscores, so that spellings can be compared."""
     return re.sub(r"[\s_]+", "", tidy(name)).casefold()
 
 
 def positional_names(count: int) -> list[str]:
-    """The names of columns that have none."""
+    """Return "0", "1" and so on, the names of columns that have none of their own."""
     return [str(index) for index in range(count)]
 
 
 def quoted_list(names: Sequence[str], most: int = 12) -> str:
+    """Return the first names, quoted and separated by commas, for a message."""
     shown = ", ".join(repr(name[:60]) for name in names[:most])
     return shown + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
 def check_width(columns: int, source: str) -> None:
+    """Raise a ValueError that names `source` if it has too many columns."""
     if columns > MAX_COLUMNS:
         raise ValueError(f"{source} has {columns:,} columns; the limit is {MAX_COLUMNS:,}")
 
 
 @dataclass(frozen=True)
 class Cells:
+    """The cells of a table, or of a chunk of its rows, as they came from a file or a data frame.
+
+    Nothing is interpreted yet: "1,50 €" is still text. Beside the cells, this class keeps what is needed to interpret
+    them later, and to tell the user where a faulty one is.
+
+    Attributes
+    ----------
+    table : pyarrow.Table
+        The cells, in named columns.
+    rows : ndarray or pandas.Index
+        What the user calls each row: its number in the file, or its index in the data frame.
+    source : str
+        What messages call the table.
+    separator : str
+        The separator of a text file, which hints at the decimal mark. It is `SHEET` for a workbook, and otherwise "".
+    units : mapping of str to str
+        The unit of each column for which a row of units or a spreadsheet's format states one.
+    origins : ndarray of shape (rows, columns) or None
+        Whether each cell was `WRITTEN`, `STORED` or `UNCOMPUTED`. None means that all text was written.
+
+    Examples
+    --------
+    >>> cells = Cells.of({"Unit price": ["1,50 €", "2,00 €"]})
+    >>> cells.place(1, cells.require("unit_price"))
+    "the table, row 1, column 'Unit price'"
+    """
+
     table: pa.Table
-    rows: NDArray | pd.Index  # what the user calls each row
+    rows: NDArray | pd.Index
     source: str = "the table"
-    separator: str = ""  # of a text file; it hints at the decimal mark
-    units: Mapping[str, str] = field(default_factory=dict)  # by column, where they are stated apart from the cells
-    origins: NDArray | None = None  # rows × columns, unless all text is `WRITTEN`
+    separator: str = ""
+    units: Mapping[str, str] = field(default_factory=dict)
+    origins: NDArray | None = None
 
     @classmethod
     def of(cls, X: Any) -> Self:
-        """From a table of pandas, Polars or Arrow, a sparse matrix, or anything that makes a DataFrame."""
+        """Take the cells of a table of pandas, Polars or Arrow, a sparse matrix, or anything that makes a DataFrame."""
         if isinstance(X, cls):
             return X
-        if hasattr(type(X), "collect"):  # a lazy frame
+        if hasattr(type(X), "collect"):  # a lazy frame of Polars
             X = X.collect()
         if hasattr(X, "__arrow_c_stream__") and not isinstance(X, pd.DataFrame | pd.Series):
             table = _from_stream(pa.chunked_array(X))
@@ -75,7 +105,7 @@ class Cells:
             series = series.sparse.to_dense() if isinstance(series.dtype, pd.SparseDtype) else series
             try:
                 columns.append(pa.array(series, from_pandas=True))
-            except (pa.ArrowException, OverflowError, TypeError):  # Python objects of several types
+            except (pa.ArrowException, OverflowError, TypeError):  # the column mixes Python types
                 objects, absent = series.to_numpy(object), series.isna().to_numpy()
                 columns.append(pa.array(list(map(str, objects)), pa.string(), mask=absent))
                 origins = np.zeros(frame.shape, np.int8) if origins is None else origins
@@ -85,12 +115,14 @@ class Cells:
 
     @classmethod
     def of_arrow(cls, table: pa.Table, rows: NDArray | pd.Index, source: str = "the table") -> Self:
+        """Take the cells of an Arrow table whose rows the user knows as `rows`."""
         check_width(table.num_columns, source)
         columns = [_without_views(column) for column in table.columns]
         return cls(pa.table(columns, names=[tidy(name) for name in table.column_names]), rows, source)
 
     @classmethod
     def join(cls, parts: Iterable[Self]) -> Self:
+        """Put the chunks of one table together again."""
         parts = list(parts)
         origins = [part.origins for part in parts if part.origins is not None]
         return replace(
@@ -101,14 +133,16 @@ class Cells:
         )
 
     def take(self, indices: NDArray) -> Self:
+        """Return the rows at these positions."""
         origins = None if self.origins is None else self.origins[indices]
         return replace(self, table=self.table.take(indices), rows=self.rows[indices], origins=origins)
 
     def renamed(self, names: Sequence[str]) -> Self:
+        """Return the same cells under other column names, without the units that were stated for the old ones."""
         return replace(self, table=self.table.rename_columns(names), units={})
 
     def came_from(self, origin: int, name: str) -> NDArray:
-        """Which cells of a column were `STORED` numbers, or `UNCOMPUTED` formulas."""
+        """Return which cells of a column have this origin, `STORED` or `UNCOMPUTED`."""
         if self.origins is None:
             return np.zeros(len(self), bool)
         return self.origins[:, self.table.schema.get_field_index(name)] == origin
@@ -121,10 +155,11 @@ class Cells:
         return self.table.column_names
 
     def place(self, row: int, name: str) -> str:
+        """Say where a cell is, for a message."""
         return f"{self.source}, row {self.rows[row]}, column {name!r}"
 
     def find(self, name: str) -> str | None:
-        """The column's name here: the exact one, or else the only one that differs in case or spacing."""
+        """Return the column with exactly this name, or else the one that differs only in case or spacing, or None."""
         alike = self._spellings.get(name_key(name), [])
         found = [each for each in alike if each == tidy(name)] or alike
         if len(found) > 1:
@@ -132,6 +167,7 @@ class Cells:
         return found[0] if found else None
 
     def require(self, name: str) -> str:
+        """Return the column that `find` finds, or raise a ValueError that lists the columns."""
         found = self.find(name)
         if found is None:
             raise ValueError(f"{self.source} has no column {name!r}; it has {quoted_list(self.names)}")
@@ -145,20 +181,21 @@ class Cells:
         return spellings
 
 
-Chunks = Callable[[], Iterable[Cells]]  # reads a table from its start each time
+Chunks = Callable[[], Iterable[Cells]]  # each call reads a table from its start, one chunk of rows at a time
 
 
 def _from_stream(stream: pa.ChunkedArray) -> pa.Table:
-    """A table comes as a stream of records, and a single column as one of values."""
+    """Make a table of an Arrow stream, which holds records for a table and plain values for a single column."""
     if not pa.types.is_struct(stream.type):
         return pa.table([stream], names=positional_names(1))
     return pa.table(stream.flatten(), names=[each.name for each in stream.type])
 
 
 def _without_views(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Polars holds text as views, which most of Arrow's functions do not take."""
+    """Convert the string views in which Polars holds text, as most of Arrow's functions do not take them."""
     if pa.types.is_string_view(column.type):
         return column.cast(pa.large_string())
     if pa.types.is_dictionary(column.type) and pa.types.is_string_view(column.type.value_type):
         return column.cast(pa.dictionary(column.type.index_type, pa.large_string()))
-    return pa.chunked_array([column.to_pylist()]) if "_view" in str(column.type) else column  # in lists or records
+    nested_views = "_view" in str(column.type)  # inside lists or records
+    return pa.chunked_array([column.to_pylist()]) if nested_views else column

@@ -1,4 +1,4 @@
-"""`pyqad.TableDetector`."""
+"""`pyqad.TableDetector`, which joins a table's schema, its preprocessing and a detector for numbers."""
 
 import copy
 import warnings
@@ -31,33 +31,59 @@ from pyqad.tables.scoring import Scoring
 
 MIN_ROWS = 2 * FOLDS
 MAX_CALIBRATION_ROWS = 100_000
-MOST_STOPPING_ROWS = 2 * MIN_CALIBRATION_ROWS - 1  # of more, the detector would keep half for a calibration of its own
-LIST_PARAMETERS = ("identifiers", "categorical", "numeric", "ignore", "missing")
+# Given more rows for early stopping, the inner detector would keep half of them for a calibration of its own.
+MOST_STOPPING_ROWS = 2 * MIN_CALIBRATION_ROWS - 1
+ROLE_PARAMETERS = {
+    "identifiers": roles.IDENTIFIER,
+    "categorical": roles.CATEGORY,
+    "numeric": roles.NUMBER,
+    "ignore": roles.IGNORED,
+}
 Names = str | Sequence[str]
 
 
 @dataclass(eq=False, repr=False)
 class TableDetector(ValidatingDetector):
-    """A detector for DataFrames as they come: with identifiers, dates, categories and missing cells.
+    """A detector for tables as they come, with identifiers, dates, categories and missing cells.
 
-    Columns are matched by name. See docs/tables.md for how their roles are guessed.
+    It guesses what each column is for, encodes the categories, fills the gaps, and trains another detector on the
+    result. The columns of a later table are matched by name. See docs/tables.md for how the roles are guessed.
 
     Parameters
     ----------
-    detector : an unfitted detector, or a model's name. It gets the encoded rows.
-    label : a column that marks known anomalies, or "column=value". They are kept out of training, and help
-        `AutoDetector` to choose.
-    identifiers, categorical, numeric, ignore : columns whose role should not be guessed.
-    missing : further words or numbers that stand for a missing cell.
-    decimal : "." or ",", for numbers that come as text and could be read either way.
-    allow_empty : score a table even if a feature that was filled at the fit has no value in any of its rows.
-    validation_fraction : the share of a large table that is held out of the training. A small one is cross-fitted.
+    detector : str or detector
+        The name of a model, or an unfitted detector. A copy of it is trained on the encoded rows.
+    label : str or None
+        The column that marks known anomalies, or "column=value" to say which value marks them. These rows are kept out
+        of the training, and help `AutoDetector` to choose how it scores.
+    identifiers : str or list of str
+        Columns that `report` passes through, and that are not learnt from.
+    categorical : str or list of str
+        Columns that hold categories, even if those are written as numbers.
+    numeric : str or list of str
+        Columns that hold measurements, even if they look like identifiers.
+    ignore : str or list of str
+        Columns to leave out altogether.
+    missing : str or list of str
+        Words or numbers that stand for a missing cell, beside the usual ones such as "NA" and "?".
+    decimal : {".", ","} or None
+        The decimal mark of the numbers that the training table holds as text. None finds it from the cells.
+    allow_empty : bool
+        Whether to score a table in which a feature has no value at all, although it was filled at the fit.
+    random_state : int, RandomState or None
+        The seed of the whole fit. The inner detector is seeded from it, unless it has a seed of its own.
+    device : str
+        Where the inner detector runs, unless it names a device itself: "auto", "cpu", "cuda" or "cuda:N".
 
     Attributes
     ----------
-    roles_ : each column's role.
-    feature_names_in_ : the columns that are features.
+    roles_ : dict of str to str
+        The role of each column, such as "number", "category" or "identifier".
+    feature_names_in_ : ndarray of str
+        The columns that are features.
 
+    Examples
+    --------
     >>> sales = pd.DataFrame({"shop": ["north", "south"] * 50, "price": np.tile([9.5, 20.0, 9.9, None], 25)})
     >>> TableDetector("knn").fit(sales).predict(pd.DataFrame({"price": [9.5, 9.5], "shop": ["North", "west"]}))
     array([ 1, -1])
@@ -85,9 +111,24 @@ class TableDetector(ValidatingDetector):
     }
 
     def fit(self, X: Any, y: Any = None, *, X_val: Any = None) -> Self:
-        """Learn from the rows of `X` that are no known anomalies. `y` marks those as a `label` column would.
+        """Learn what the rows of a table normally look like. Known anomalies are kept out of the training.
 
-        `X_val` is a table of normal rows to stop the training and to calibrate on. Without it, rows are held out.
+        Parameters
+        ----------
+        X : table
+            Mostly normal rows: a table of pandas, Polars or Arrow, a dictionary of columns, or an array.
+        y : array-like of shape (rows,), default=None
+            Marks known anomalies, as a `label` column would: 1 and 0, true and false, or -1 and +1. The anomalies must
+            be the fewer. A column of `X` that marks the same rows is not used as a feature.
+        X_val : table, default=None
+            Rows on which to stop the training and to calibrate the alarms. Those that the label column marks are
+            treated like the anomalies of `X`. Without `X_val`, a large table has `validation_fraction` of its rows held
+            out, and a small one is cross-fitted.
+
+        Returns
+        -------
+        TableDetector
+            This detector, fitted.
         """
         with self._fitting():
             rows, job = self._start(X, y, X_val)
@@ -97,6 +138,22 @@ class TableDetector(ValidatingDetector):
 
     @staticmethod
     def fit_stack(detectors: Sequence["TableDetector"], Xs: Sequence[Any], X_vals: Sequence[Any]) -> list[Outcome]:
+        """Fit several detectors, training their inner detectors together. `pyqad.fit_many` calls this.
+
+        Parameters
+        ----------
+        detectors : sequence of TableDetector
+            The detectors to fit.
+        Xs : sequence of tables
+            The training table of each.
+        X_vals : sequence of tables or None
+            The validation table of each, or None where it has none.
+
+        Returns
+        -------
+        list of Outcome
+            How long each fit took, and its error if it failed.
+        """
         started: dict[int, tuple[Partition, TrainingJob]] = {}
 
         def start(index: int) -> None:
@@ -110,42 +167,20 @@ class TableDetector(ValidatingDetector):
         return outcomes
 
     def _start(self, X: Any, y: Any, X_val: Any) -> tuple[Partition, TrainingJob]:
+        """Do the part of a fit that comes before the training: read the tables, and decide what each row is for."""
         self._forget_fit()
         self._validate_params()
         self._remember_parameters()
         cells = Cells.of(X)
-        given = {
-            roles.IDENTIFIER: _listed(self.identifiers),
-            roles.CATEGORY: _listed(self.categorical),
-            roles.NUMBER: _listed(self.numeric),
-            roles.IGNORED: _listed(self.ignore),
-        }
-        decided = {cells.require(name) for names in given.values() for name in names}
-        label_columns, labels = training_labels(cells, self.label, y, decided)
-        label = label_columns[0] if label_columns else None
-        self.schema_ = Schema.infer(cells, {roles.LABEL: label_columns} | given, _listed(self.missing), self.decimal)
-        if suspects := self.schema_.names([roles.LIKELY_LABEL]):
-            warnings.warn(
-                f"{quoted_list(suspects)} looks like a label, so it is no feature. Name it as the label to keep its "
-                "anomalies out of training, or as categorical or numeric to learn from it",
-                stacklevel=2,
-            )
-        rows = self.schema_.matrix(cells, self.decimal, self.allow_empty)[:, self.schema_.order]
+        labels = self._learn_schema(cells, y)
+        rows = self._matrix(cells, self.decimal)
         normal = rows[(labels != 1) & ~np.isnan(rows).all(1)]
         if len(normal) < MIN_ROWS:
             raise ValueError(f"{cells.source} has {len(normal)} normal rows; a fit needs at least {MIN_ROWS}")
-        self.feature_names_in_ = np.array(self.schema_.names(roles.FEATURES), object)
-        self.n_features_in_ = len(self.feature_names_in_)
-        self.anomalies_ = rows[labels == 1]
-        held_out = None
+        self.anomalies_, held_out = rows[labels == 1], None
         if X_val is not None:
-            validation = Cells.of(X_val)
-            held_out = self.schema_.matrix(validation, allow_empty=self.allow_empty)[:, self.schema_.order]
-            if label:
-                marked = validation_anomalies(cells, labels, label, validation, self.label)
-                if marked.any() and marked.all():
-                    raise ValueError(f"{label!r} marks every row of X_val as an anomaly, but X_val needs normal rows")
-                self.anomalies_, held_out = np.concatenate([self.anomalies_, held_out[marked]]), held_out[~marked]
+            held_out, anomalies = self._validation_rows(Cells.of(X_val), cells, labels)
+            self.anomalies_ = np.concatenate([self.anomalies_, anomalies])
         rng = check_random_state(np.random.RandomState() if self.random_state is None else self.random_state)
         normal = normal[rng.permutation(len(normal))]
         self.seed_ = int(rng.randint(2**31))
@@ -153,13 +188,42 @@ class TableDetector(ValidatingDetector):
         partition = self._partition(normal, held_out, 0 if isinstance(detector, Baseline) else MOST_STOPPING_ROWS)
         return partition, self._job(detector, partition.train, partition.stopping if len(partition.stopping) else None)
 
+    def _learn_schema(self, cells: Cells, y: Any) -> NDArray:
+        """Decide each column's role and notation, and return each row's label."""
+        given = {role: self.lists_[parameter] for parameter, role in ROLE_PARAMETERS.items()}
+        decided = {cells.require(name) for names in given.values() for name in names}
+        label_columns, labels = training_labels(cells, self.label, y, decided)
+        self.schema_ = Schema.infer(cells, {roles.LABEL: label_columns} | given, self.lists_["missing"], self.decimal)
+        if suspects := self.schema_.names([roles.LIKELY_LABEL]):
+            warnings.warn(
+                f"{quoted_list(suspects)} looks like a label, so it is not used as a feature. Name it as the label to "
+                "keep its anomalies out of training, or as categorical or numeric to learn from it",
+                stacklevel=2,
+            )
+        self.feature_names_in_ = np.array(self.schema_.names(roles.FEATURES), object)
+        self.n_features_in_ = len(self.feature_names_in_)
+        return labels
+
+    def _validation_rows(self, validation: Cells, training: Cells, labels: NDArray) -> tuple[NDArray, NDArray]:
+        """Split `X_val` into its normal rows and the anomalies that its label column marks."""
+        rows, marked = self._matrix(validation), np.zeros(len(validation), bool)
+        for name in self.schema_.names([roles.LABEL]):
+            marked |= validation_anomalies(training, labels, name, validation, self.label)
+        if marked.any() and marked.all():
+            raise ValueError("every row of X_val is labelled as an anomaly, but the calibration needs normal rows")
+        return rows[~marked], rows[marked]
+
+    def _matrix(self, cells: Cells, decimal: str | None = None) -> NDArray:
+        """Return the features in the order of their names, which is how the pipeline and the calibration have them."""
+        return self.schema_.matrix(cells, decimal, self.allow_empty)[:, self.schema_.order]
+
     def _remember_parameters(self) -> None:
-        """The calibration fits more models later, by when the caller may have changed the objects that it gave us."""
+        """Copy the parameters that the caller could change in place before the calibration fits more models."""
         self.template_ = self.detector if isinstance(self.detector, str) else clone(self.detector, safe=False)
-        self.lists_ = {name: _listed(getattr(self, name)) for name in LIST_PARAMETERS}
+        self.lists_ = {name: _listed(getattr(self, name)) for name in (*ROLE_PARAMETERS, "missing")}
 
     def _partition(self, normal: NDArray, held_out: NDArray | None, most_stopping: int) -> Partition:
-        """A large table is held out here, once. The detector gets all of a small one, which is cross-fitted."""
+        """Hold rows out of a large table, once for both detectors. A small one is cross-fitted, and so trains whole."""
         if held_out is not None:
             return Partition.of_given(normal, held_out, most_stopping)
         repeats = Repeats.of(normal)
@@ -172,31 +236,72 @@ class TableDetector(ValidatingDetector):
         return TrainingJob(detector, train, stopping, self.anomalies_, self.schema_.levels[self.schema_.order])
 
     def _finish(self, rows: Partition, pipeline: TablePipeline | None, outcome: Outcome) -> None:
+        """Do the part of a fit that comes after the training, or raise the training's error."""
         with self._fitting():
             outcome.check()
         assert pipeline is not None
         self.pipeline_ = pipeline
         measured = self.schema_.levels[self.schema_.order] == 0
         self._prepare_calibration(rows, memorised=pipeline.memorises, measured=measured)
-        self.explainer_ = ExplainerOnDemand(None)  # the pipeline has its own
+        self.explainer_ = ExplainerOnDemand(None)  # the pipeline has an explainer of its own
         self._mark_fitted()
 
     def fit_predict(self, X: Any, y: Any = None) -> NDArray:
-        """`predict` of the table that was just fitted. Unlike scikit-learn's, it passes `y` on."""
+        """Fit on a table, and find the anomalies among its own rows. Unlike in scikit-learn, `y` is used.
+
+        Parameters
+        ----------
+        X : table
+            Mostly normal rows: a table of pandas, Polars or Arrow, a dictionary of columns, or an array.
+        y : array-like of shape (rows,), default=None
+            Marks known anomalies, as a `label` column would: 1 and 0, true and false, or -1 and +1. The anomalies must
+            be the fewer. A column of `X` that marks the same rows is not used as a feature.
+
+        Returns
+        -------
+        ndarray of shape (rows,)
+            -1 for an anomaly, and +1 for a normal row.
+        """
         return self.fit(X, y).predict(X)
 
     @property
     def roles_(self) -> dict[str, str]:
+        """The role of each column of the training table."""
         self._require_fit()
         return {column.name: column.role for column in self.schema_.columns}
 
     def score_samples(self, X: Any) -> NDArray:
-        """Higher is more normal. These scores are in the order of the p-values, also for the table's own rows."""
+        """Score each row, higher for more normal ones.
+
+        The scores are in the order of the p-values, also for the training table's own rows. After a fit with `X_val`,
+        they are the model's plain scores instead.
+
+        Parameters
+        ----------
+        X : table
+            The rows, with the columns that the detector was fitted on, in any order.
+
+        Returns
+        -------
+        ndarray of shape (rows,)
+            The scores.
+        """
         X = self._checked(X)
         return self._score_rows(X) if self.in_sample_ else self._judged_rows(X)
 
     def explain(self, X: Any) -> pd.DataFrame:
-        """Rows × features: how far each row's anomaly score would fall if only that cell were ordinary."""
+        """Say how much each cell is to blame for its row's score.
+
+        Parameters
+        ----------
+        X : table
+            The rows, with the columns that the detector was fitted on, in any order.
+
+        Returns
+        -------
+        pandas.DataFrame
+            For each row and feature, how far the row's anomaly score would fall if only that cell were ordinary.
+        """
         cells = Cells.of(X)
         gains = self._explain_rows(self._checked(cells))
         return pd.DataFrame(gains[:, np.argsort(self.schema_.order)], cells.rows, self.feature_names_in_)
@@ -204,20 +309,63 @@ class TableDetector(ValidatingDetector):
     def report(
         self, X: Any, *, fpr: float | None = None, fdr: float | None = None, explain: str = "alarms", top: int = 3
     ) -> pd.DataFrame:
-        """What `pyqad score` writes, with the index of `X`. Without a rate, alarms are at the `fpr` of `alpha`."""
+        """Score each row, and give the table that `pyqad score` writes.
+
+        Parameters
+        ----------
+        X : table
+            The rows, with the columns that the detector was fitted on, in any order.
+        fpr : float, default=None
+            The share of normal rows that may raise an alarm. If neither rate is given, this is `alpha`.
+        fdr : float, default=None
+            The share of the alarms that may be false. It cannot be combined with `fpr`.
+        explain : {"alarms", "all", "none"}, default="alarms"
+            The rows for which the most unusual features are named.
+        top : int, default=3
+            The most features to name for a row.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The identifiers, dates and labels of `X`, then `anomaly_score`, `p_value`, `alarm` and `top_features`. It
+            has the index of `X`.
+
+        Examples
+        --------
+        >>> orders = pd.DataFrame(np.random.default_rng(0).normal(50, 5, (100, 2)), columns=["price", "weight"])
+        >>> detector = TableDetector("knn").fit(orders)
+        >>> detector.report(pd.DataFrame({"price": [500], "weight": [50]}))[["alarm", "top_features"]]
+           alarm top_features
+        0   True        price
+        """
         cells = Cells.of(X)
         (table,) = self.scoring().with_options(fpr=fpr, fdr=fdr, explain=explain, top=top).results(lambda: [cells])
         return table.to_pandas().set_axis(cells.rows)
 
     def scoring(self) -> Scoring:
+        """Prepare to score a table that is too large for memory, as `pyqad score` does.
+
+        Returns
+        -------
+        Scoring
+            An object whose `results` method scores one chunk of rows after another.
+        """
         self._require_fit()
         return Scoring(self, self.schema_, self.schema_.order, allow_empty=self.allow_empty)
 
     def unfitted_detector(self) -> Any:
+        """Make a new inner detector.
+
+        Returns
+        -------
+        detector
+            An unfitted detector with the parameters of `detector`. After a fit, they are the ones that it had then.
+        """
         template = getattr(self, "template_", self.detector)
         return find_factory(template)() if isinstance(template, str) else clone(template, safe=False)
 
     def _new_detector(self) -> Any:
+        """Make an inner detector, and give it our seed and device unless it has its own."""
         detector = self.unfitted_detector()
         for name, unset, value in (("random_state", None, self.seed_), ("device", "auto", self.device)):
             if getattr(detector, name, ...) == unset:
@@ -225,9 +373,8 @@ class TableDetector(ValidatingDetector):
         return detector
 
     def _checked(self, X: Any) -> NDArray:
-        """The features in the order of their names, which is how everything below this class has them."""
         self._require_fit()
-        return self.schema_.matrix(Cells.of(X), allow_empty=self.allow_empty)[:, self.schema_.order]
+        return self._matrix(Cells.of(X))
 
     def _score_unit(self) -> float | None:
         detector = self.pipeline_.detector
@@ -252,7 +399,7 @@ class TableDetector(ValidatingDetector):
             outcome.check()
             assert pipeline is not None
             other.pipeline_ = pipeline
-            # A rare category must cost the same in all of these fits, or their scores could not be compared.
+            # A rare category must add the same to a score in all of these fits, or the scores could not be compared.
             factor = (other._score_unit() or 1) / (self._score_unit() or 1)
             other.pipeline_ = replace(pipeline, tail=self.pipeline_.tail * [[factor], [1]])
         return others
@@ -276,4 +423,5 @@ class TableDetector(ValidatingDetector):
 
 
 def _listed(names: Any) -> list[str]:
+    """Return one name, or any collection of names, as a list of text."""
     return [str(name) for name in ([names] if np.isscalar(names) else names)]

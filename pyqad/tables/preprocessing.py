@@ -36,20 +36,32 @@ FAR_NATS = 1e4  # how far that relation is extended beyond the highest training 
 
 @dataclass(frozen=True)
 class CategoryEncoder:
-    """Each categorical column becomes one number, in which categories with similar rows are neighbours.
+    """Turns each categorical column into one number, in which categories with similar rows lie close together.
 
-    `codes` and `surprises` hold, column after column, an entry for an unseen category and then one per category.
+    It also gives each category a surprise, which is added to the score of a row with a rare or unseen one.
+
+    Attributes
+    ----------
+    levels : ndarray of shape (features,)
+        Each feature's number of categories, which is 0 for a column of numbers.
+    codes : ndarray
+        The number that stands for each category, or NaN if the category has too few rows. Column after column, there is
+        one entry for an unseen category and then one for each known category.
+    surprises : ndarray
+        Each category's surprise in nats, in the same order.
+    constants : ndarray of shape (2, features)
+        The only value of a constant column, or NaN, and the surprise of any other value. Only older model files have
+        such values; newer models guard a constant column with a fence.
     """
 
-    levels: NDArray  # each feature's number of categories; 0 for a number
-    codes: NDArray  # NaN where too few rows say what the category's rows look like
-    surprises: NDArray  # in nats
-    # (2, features): a number column's only value, or NaN, and the surprise of any other. Only a stored model that
-    # has no fences has such values.
+    levels: NDArray
+    codes: NDArray
+    surprises: NDArray
     constants: NDArray
 
     @classmethod
     def fit(cls, X: NDArray, levels: NDArray) -> Self:
+        """Learn the codes and the surprises from training rows, as `Schema.matrix` gives them."""
         sample = thin(X, SAMPLE_ROWS)
         context = _ranks(sample[:, levels == 0])
         codes, surprises, constants = [np.empty(0)], [np.empty(0)], np.full((2, len(levels)), np.nan)
@@ -60,7 +72,7 @@ class CategoryEncoder:
         return cls(levels, np.concatenate(codes), np.concatenate(surprises), constants)
 
     def encode(self, X: NDArray) -> tuple[NDArray, NDArray]:
-        """`X` with codes for its categories, and each cell's surprise. A missing cell has none."""
+        """Return `X` with codes for its categories, and each cell's surprise, which is 0 for a missing cell."""
         usual, otherwise = self.constants
         surprise = np.where(np.abs(X - usual) > 1e-6 * np.abs(usual), otherwise, 0.0)
         encoded, start = X.copy(), 0
@@ -73,7 +85,7 @@ class CategoryEncoder:
 
 
 def _ranks(X: NDArray) -> NDArray:
-    """Between -1 and 1, and 0 for a missing cell."""
+    """Return each cell's rank in its column, scaled to lie between -1 and 1. A missing cell gets 0."""
     ranks = np.zeros(X.shape)
     for j, column in enumerate(X.T):
         known = ~np.isnan(column)
@@ -83,7 +95,11 @@ def _ranks(X: NDArray) -> NDArray:
 
 
 def _codes(entries: NDArray, rows: NDArray, context: NDArray) -> NDArray:
-    """Spread over (0, 1) by their shares, along the direction in which the categories' numbers differ most."""
+    """Give each common category a code between 0 and 1, with room in proportion to its number of `rows`.
+
+    `entries` holds each sampled row's category, and `context` the ranks of its numbers. The categories are sorted along
+    the direction in which the means of those ranks differ most.
+    """
     common, codes = np.flatnonzero(rows >= MIN_CATEGORY_ROWS), np.full(len(rows), np.nan)
     if len(common) > 2 and context.size:
         sizes = np.bincount(entries, minlength=len(rows))[common, None] + 1
@@ -95,10 +111,11 @@ def _codes(entries: NDArray, rows: NDArray, context: NDArray) -> NDArray:
 
 
 def _surprises(rows: NDArray) -> NDArray:
-    """From the share of rows whose category is as rare or rarer.
+    """Give each category a surprise, from the share of rows whose category is as rare or rarer.
 
-    A category seen once counts as unseen, so that a training row cannot vouch for itself. The share of such rows
-    is also the chance that a normal row brings a new category (Good, 1953), and the less it is, the more one weighs.
+    A category that was seen once counts as unseen, so that a training row cannot vouch for itself. The share of such
+    rows is also the chance that a normal row brings a new category (Good, 1953). The smaller that chance is, the more
+    an unseen category weighs.
     """
     ordered, total = np.sort(rows), max(1, rows.sum())
     as_rare = ordered.cumsum()[np.searchsorted(ordered, np.maximum(rows, 1), side="right") - 1]
@@ -110,18 +127,28 @@ def _surprises(rows: NDArray) -> NDArray:
 
 @dataclass(frozen=True)
 class GapFiller:
-    """A gap takes a near donor's value, moved along the linear regression on the row's known cells.
+    """Fills a missing cell with the value of a similar training row, its donor, adjusted by a linear regression.
 
-    The donor keeps the value in one of the column's modes, which a mean would fall between. The regression keeps
-    tight relations between columns, which a donor alone would break.
+    The donor keeps the value in one of the column's modes, whereas a mean could fall between them. The regression on
+    the row's known cells keeps tight relations between columns, which a donor alone would break.
+
+    Attributes
+    ----------
+    donors : ndarray of shape (donors, features)
+        Training rows, with their own gaps filled.
+    borrowed : ndarray of bool, of the same shape
+        Which of the donors' cells were missing.
+    relevance : ndarray of shape (features, features)
+        How much each two columns say about each other, whether their relation is linear or not.
     """
 
-    donors: NDArray  # complete rows
-    borrowed: NDArray  # the donors' cells that were themselves missing
-    relevance: NDArray  # (features, features): how much two columns tell of each other, linearly or not
+    donors: NDArray
+    borrowed: NDArray
+    relevance: NDArray
 
     @classmethod
     def fit(cls, X: NDArray) -> Self:
+        """Choose the donors among encoded training rows. Their own gaps are filled at random, then from each other."""
         rows = thin(X, DONORS)
         gaps, donors, rng = np.isnan(rows), rows.copy(), np.random.default_rng(0)
         for j in np.flatnonzero(gaps.any(0)):
@@ -132,31 +159,36 @@ class GapFiller:
         return cls(donors, gaps, _relevance(donors))
 
     def fill(self, X: NDArray) -> NDArray:
-        """`X` completed from each row's nearest donor."""
+        """Return a copy of `X` in which each row is completed from its nearest donor."""
         X = X.copy()
         for rows, completions in self.completions(X, 1):
             X[rows] = completions[:, 0]
         return X
 
     def completions(self, X: NDArray, count: int) -> Iterator[tuple[NDArray, NDArray]]:
-        """Indices of incomplete rows, and those rows completed in `count` ways: rows × count × features."""
+        """Complete each row that has gaps from its `count` nearest donors.
+
+        This yields, a batch at a time, the rows' indices and an array of shape (rows, count, features).
+        """
         gaps = np.isnan(X).sum(1)
-        for size in np.unique(gaps[gaps > 0]):  # rows with as many gaps share one batched solve
+        for size in np.unique(gaps[gaps > 0]):  # rows with the same number of gaps are solved together
             alike = np.flatnonzero(gaps == size)
             step = max(1, CHUNK_CELLS // (len(self.donors) + (count + size) * X.shape[1]))
             for rows in np.split(alike, range(step, len(alike), step)):
                 yield rows, self._complete(X[rows], min(count, len(self.donors)))
 
     def _complete(self, X: NDArray, count: int) -> NDArray:
+        """Complete rows that all have the same number of gaps."""
         gaps, scale, regressions = np.isnan(X), self._linear.scale, self._linear.regressions.T
         columns = gaps.nonzero()[1].reshape(len(X), -1)
         scaled, donors = self._scaled(np.where(gaps, self._linear.mean, X)), self._scaled(self.donors)
         nearest = self._nearest(scaled.clip(-10, 10), gaps, donors.clip(-10, 10), count)
+        # Move each donor's values as far as the regression expects from the row's differences in its known cells.
         known = (scaled[:, None] - donors[nearest]) * ~gaps[:, None]
         among_gaps = np.eye(columns.shape[1]) - regressions[columns[:, :, None], columns[:, None]]
         moves = np.linalg.solve(among_gaps, regressions[columns] @ known.swapaxes(1, 2))
         if count > 1:
-            moves[:, :, -1] = 0  # one donor as it is, for columns with a favourite value
+            moves[:, :, -1] = 0  # the last donor is not adjusted, which suits a column with one frequent value
         filled = self.donors[nearest[:, None], columns[:, :, None]] + moves * scale[columns][:, :, None]
         for j, allowed in self._few_values.items():
             here = columns == j
@@ -166,7 +198,10 @@ class GapFiller:
         return completed
 
     def _nearest(self, scaled: NDArray, gaps: NDArray, donors: NDArray, count: int) -> NDArray:
-        """By the known cells that bear on the missing ones. Donors that lack those too come last."""
+        """Find the donors that are nearest in those known cells which say most about the missing ones.
+
+        A donor that lacked the missing cells itself comes last.
+        """
         weights = (gaps @ self.relevance + 1e-3) * ~gaps
         terms = np.hstack([weights, -2 * weights * scaled, 1e3 * gaps])
         distances = terms @ np.hstack([donors**2, donors, self.borrowed]).T
@@ -193,7 +228,11 @@ class GapFiller:
 
 
 def _relevance(X: NDArray) -> NDArray:
-    """The share of one column's variance, in ranks, that bins of the other explain beyond chance; the larger way."""
+    """Measure how much each two columns say about each other.
+
+    One column is cut into bins, and the measure is the share of the variance of the other's ranks that those bins
+    explain, less what chance would explain. Of the two directions, the larger value counts.
+    """
     ranks = np.column_stack([np.searchsorted(np.sort(column), column) for column in X.T])
     centred = ranks - ranks.mean(0)
     centred /= np.maximum(np.linalg.norm(centred, axis=0), 1e-9)
@@ -204,32 +243,67 @@ def _relevance(X: NDArray) -> NDArray:
     return np.maximum(np.maximum(explained, explained.T) - 2 * BINS / len(X), 0)
 
 
+# The parts of a pipeline that a model file holds as arrays, by their names in that file.
 PARTS = {"encoder": CategoryEncoder, "filler": GapFiller, "explainer": Explainer}
 
 
 class TrainingJob(NamedTuple):
-    """What one pipeline learns from. Rows are as `Schema.matrix` gives them."""
+    """All that one pipeline learns from. The rows are as `Schema.matrix` gives them.
 
-    detector: Any  # unfitted
-    train: NDArray  # in random order
-    stopping: NDArray | None  # without these, the detector holds rows out itself if it needs any
+    Attributes
+    ----------
+    detector : detector
+        The unfitted detector.
+    train : ndarray
+        The training rows, in random order.
+    stopping : ndarray or None
+        The rows for early stopping. Without them, the detector holds rows out itself if it needs any.
+    anomalies : ndarray
+        The known anomalies, which may guide the detector.
+    levels : ndarray
+        Each feature's number of categories.
+    """
+
+    detector: Any
+    train: NDArray
+    stopping: NDArray | None
     anomalies: NDArray
     levels: NDArray
 
 
 @dataclass(frozen=True)
 class TablePipeline:
-    """Scores are anomaly scores here. Rows are as `Schema.matrix` gives them."""
+    """A fitted detector with the preprocessing before it, which scores rows that have categories and gaps.
+
+    Rows are as `Schema.matrix` gives them, and a higher score means a more anomalous row.
+
+    Attributes
+    ----------
+    encoder : CategoryEncoder
+        Turns the categories into numbers.
+    filler : GapFiller
+        Fills the missing cells.
+    explainer : Explainer
+        Finds the cells that make a row unusual.
+    detector : detector
+        Scores the encoded and completed rows.
+    tail : ndarray of shape (2, knots)
+        Some of the detector's scores, and the negative logarithm of the share of training rows above each. It converts
+        a category's surprise into the detector's own unit.
+    """
 
     encoder: CategoryEncoder
     filler: GapFiller
     explainer: Explainer
     detector: Any
-    tail: NDArray  # (2, knots): the detector's scores, and −log of the share of rows above each
+    tail: NDArray
 
     @classmethod
     def fit_each(cls, jobs: Sequence[TrainingJob]) -> list[tuple[Self | None, Outcome]]:
-        """The detectors train in stacks. One that fails has no pipeline, and stops no other."""
+        """Fit a pipeline for each job, with the detectors trained together where they can be.
+
+        A job that fails gets None and its error, and does not stop the others.
+        """
         encoders = [CategoryEncoder.fit(job.train, job.levels) for job in jobs]
         encoded = [encoder.encode(job.train)[0] for encoder, job in zip(encoders, jobs, strict=True)]
         fillers = [GapFiller.fit(X) for X in encoded]
@@ -258,11 +332,13 @@ class TablePipeline:
 
     @classmethod
     def from_state(cls, state: State, detector: Any) -> Self:
+        """Restore a pipeline from `get_state`, around an unfitted `detector` with the right parameters."""
         detector.set_state(unnest("detector", state))
         parts = {name: kind(**unnest(name, state)) for name, kind in PARTS.items()}
         return cls(**parts, detector=detector, tail=state["tail"])
 
     def get_state(self) -> State:
+        """Return all that was learnt as named arrays, for a model file."""
         if not can_be_saved(self.detector):
             raise TypeError(f"{type(self.detector).__name__} cannot be saved: it needs get_state() and set_state()")
         state = nest("detector", self.detector.get_state()) | {"tail": self.tail}
@@ -277,18 +353,24 @@ class TablePipeline:
         return not isinstance(self.detector, OutlierDetector) or self.detector.calibrator_.memorised
 
     def score(self, X: NDArray, rank: int = 0) -> NDArray:
-        """A row with gaps gets the benefit of the doubt: the most normal of its completions, which has `rank` 0."""
+        """Score each row.
+
+        A row with gaps is completed in several ways. `rank` chooses among those, and the default, 0, is the most normal
+        one, so that a gap raises no alarm by itself.
+        """
         encoded, surprise = self.encoder.encode(X)
         return self._raised(self._complete(encoded, rank), surprise.sum(1))
 
     def doubt(self, X: NDArray) -> NDArray:
-        """How much higher each row's median completion scores.
+        """Return how much higher each row scores with its median completion than with its most normal one.
 
-        The calibration adds this. Gaps at the fit would otherwise raise alarms on later, complete rows.
+        The calibration adds this to its rows. Otherwise gaps at the fit would make those rows look too normal, and
+        later, complete rows would raise too many alarms.
         """
         return self.score(X, COMPLETIONS // 2) - self.score(X)
 
     def explain(self, X: NDArray) -> NDArray:
+        """Return, for each cell, how far its row's score would fall if only that cell were ordinary."""
         encoded, surprise = self.encoder.encode(X)
         gaps = np.isnan(encoded)
         scores, total = self._complete(encoded), surprise.sum(1)
@@ -297,7 +379,7 @@ class TablePipeline:
         return np.maximum(self._raised(scores, total)[:, None] - without, 0)
 
     def _complete(self, X: NDArray, rank: int = 0) -> NDArray:
-        """Fill `X` in place, each row with the completion of this rank from the most normal, and return its scores."""
+        """Fill the gaps of `X` in place with the completions of this `rank`, and return the rows' scores."""
         scores, whole = np.empty(len(X)), ~np.isnan(X).any(1)
         if whole.any():
             scores[whole] = checked_scores(self.detector, X[whole])
@@ -308,17 +390,18 @@ class TablePipeline:
         return scores
 
     def _raised(self, scores: NDArray, surprise: NDArray) -> NDArray:
-        """The scores of rows that are e^surprise times rarer, whatever the detector's scale."""
+        """Raise each score to that of a row which is exp(surprise) times rarer, on the detector's own scale."""
         knots, nats = self.tail
         now = np.interp(scores, knots, nats)
         return scores + (np.interp(now + surprise, nats, knots) - np.interp(now, nats, knots))
 
 
 def _tail(detector: Any, X: NDArray) -> NDArray:
+    """Measure how rare each of the detector's scores is among the training rows. See `TablePipeline.tail`."""
     scores = checked_scores(detector, thin(X, TAIL_ROWS))
     nats = np.linspace(0, np.log(len(scores)), 12)
     knots = np.quantile(scores, 1 - np.exp(-nats))
     slope = (knots[-1] - knots[0]) / nats[-1] or 1.0
-    typical = (knots[4] - knots[0]) / nats[4] or slope  # an outlier among the rows must not set every step
-    knots += 1e-3 * typical * nats  # strictly rising, even if scores tie
+    typical = (knots[4] - knots[0]) / nats[4] or slope  # the slope near the bulk, which no outlier affects
+    knots += 1e-3 * typical * nats  # the knots must rise strictly, even if scores tie
     return np.array([[*knots, knots[-1] + FAR_NATS * slope], [*nats, nats[-1] + FAR_NATS]])

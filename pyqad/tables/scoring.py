@@ -1,4 +1,4 @@
-"""From a stream of rows to a stream of scores, p-values, alarms and their reasons."""
+"""Turning a stream of rows into a stream of scores, p-values, alarms and their reasons."""
 
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
@@ -20,22 +20,50 @@ from pyqad.tables.schema.notation import Column
 
 RESULTS = ("anomaly_score", "p_value", "alarm", "top_features")
 EXPLAINED = ("alarms", "all", "none")
-MINOR = 0.1  # of a row's largest gain; a feature below it is not named
+MINOR = 0.1  # a feature is not named if it matters less than this share of the row's most important one
 
 
 @dataclass(frozen=True)
 class Scoring:
+    """A fitted detector with the options of `pyqad score` or `TableDetector.report`.
+
+    Attributes
+    ----------
+    detector : OutlierDetector
+        The fitted detector.
+    schema : Schema
+        The columns that it was fitted on.
+    order : ndarray
+        The indices of the schema's features, in the order in which the detector takes them.
+    fpr, fdr : float or None
+        The false-positive rate or the false-discovery rate of the alarms. Without either, the detector's `alpha` is the
+        false-positive rate.
+    explain : {"alarms", "all", "none"}
+        The rows for which the most unusual features are named.
+    top : int
+        The most features to name for a row.
+    keep : sequence of str
+        The columns to pass through beside the identifiers, or ["all"].
+    decimal : str or None
+        The decimal mark, if the user has stated it.
+    allow_empty : bool
+        Whether a wholly empty feature, or a formula with no stored value, counts as missing and not as an error.
+    plain : bool
+        Whether the detector is not a `TableDetector`. It then takes no missing cells, and a value beyond a column's
+        fence changes its p-value but not its score.
+    """
+
     detector: OutlierDetector
     schema: Schema
-    order: NDArray  # of the schema's features, as the detector takes them
+    order: NDArray
     fpr: float | None = None
     fdr: float | None = None
     explain: str = "alarms"
     top: int = 3
-    keep: Sequence[str] = ()  # columns to pass through beside the identifiers; "all" for every one
+    keep: Sequence[str] = ()
     decimal: str | None = None
     allow_empty: bool = False
-    plain: bool = False  # the detector is no `TableDetector`: it takes no gaps, and its scores know no fences
+    plain: bool = False
 
     def __post_init__(self) -> None:
         if self.fpr is not None and self.fdr is not None:
@@ -48,26 +76,37 @@ class Scoring:
 
     @classmethod
     def of_plain(cls, detector: Any) -> Self:
-        """For a detector that was fitted on numbers alone."""
+        """Make the scoring of a detector that is not a `TableDetector`, and so was fitted on numbers alone."""
         names = getattr(detector, "feature_names_in_", None)
         columns = positional_names(detector.n_features_in_) if names is None else map(tidy, names)
         schema = Schema([Column(name, roles.NUMBER) for name in columns])
         return cls(detector, schema, np.arange(detector.n_features_in_), plain=True)
 
     def with_options(self, missing: Iterable[str] = (), allow_empty: bool = False, **options: Any) -> Self:
-        """`missing` and `allow_empty` add to what the fit was given."""
+        """Return a copy with other attributes. `missing` and `allow_empty` add to what the fit was given."""
         schema = replace(self.schema, missing=[*self.schema.missing, *missing])
         return replace(self, schema=schema, allow_empty=allow_empty or self.allow_empty, **options)
 
     def results(self, chunks: Chunks) -> Iterator[pa.Table]:
-        """A table for each chunk, row for row. A false-discovery rate reads the chunks twice."""
+        """Score a table, one chunk of rows at a time.
+
+        Parameters
+        ----------
+        chunks : callable
+            Reads the table from its start. A false-discovery rate depends on all rows, so it reads the table twice.
+
+        Yields
+        ------
+        pyarrow.Table
+            For each row of the chunk, the columns that are passed through and then those of `RESULTS`.
+        """
         calibration, level = self._calibration()
         if self.fdr is None:
             for cells, X in self._matrices(chunks):
                 yield self._result(cells, X, self._scores(X), calibration, level)
             return
         assert calibration is not None
-        candidates, rows = [], 0  # only a p-value below the rate can pass
+        candidates, rows = [], 0  # only a p-value up to the rate can raise an alarm, so no other is kept
         with TemporaryFile() as spool:
             for _, X in self._matrices(chunks):
                 spool.write((scores := self._scores(X)).tobytes())
@@ -80,7 +119,10 @@ class Scoring:
                 yield self._result(cells, X, np.frombuffer(spool.read(8 * len(X))), calibration, level)
 
     def _calibration(self) -> tuple[Calibration | None, float]:
-        """A rate that was asked for must be met. Without one, a model that cannot give alarms still gives scores."""
+        """Return the calibration and the level of the alarms.
+
+        If the model cannot give alarms, that is an error only where a rate was asked for. Otherwise it gives scores.
+        """
         rate = self.fpr or self.fdr
         try:
             calibration = self.detector._calibration()
@@ -127,6 +169,7 @@ class Scoring:
         return pa.table([*map(cells.table.column, kept), *results], names=[*names, *RESULTS[: len(results)]])
 
     def _kept(self, cells: Cells) -> list[int]:
+        """Return the positions of the columns that are passed through."""
         everything = list(self.keep) == ["all"] and not cells.find("all")
         identifiers = set(map(cells.find, self.schema.names(roles.PASSED_THROUGH)))
         names = identifiers.difference(self.schema.locate(cells, self.keep))
@@ -134,6 +177,7 @@ class Scoring:
         return [j for j, name in enumerate(cells.names) if name in names]
 
     def _reasons(self, X: NDArray, wanted: NDArray) -> pa.Array:
+        """Name the most unusual features of each `wanted` row. The other rows get null."""
         if not wanted.any():
             return pa.nulls(len(X), pa.string())
         gains = self.detector._explain_rows(X[wanted])[:, self.order.argsort()]
@@ -148,9 +192,29 @@ class Scoring:
 
 
 def discovery_level(p_values: NDArray, rows: int, rate: float) -> float:
-    """The largest p-value that Benjamini and Hochberg's procedure flags among `rows`, given those up to `rate`.
+    """Find the largest p-value that the procedure of Benjamini and Hochberg flags.
 
-    It holds the false-discovery rate for conformal p-values, although they share calibration rows (Bates et al., 2023).
+    The procedure holds the false-discovery rate for conformal p-values, although they share their calibration rows
+    (Bates et al., 2023).
+
+    Parameters
+    ----------
+    p_values : ndarray
+        The p-values. Those above `rate` may be left out.
+    rows : int
+        The number of rows, with those that were left out.
+    rate : float
+        The false-discovery rate.
+
+    Returns
+    -------
+    float
+        The p-value, or -1 if none is flagged.
+
+    Examples
+    --------
+    >>> discovery_level(np.array([0.001, 0.015, 0.09]), rows=10, rate=0.1)
+    0.015
     """
     ordered = np.sort(p_values)
     return float(ordered[ordered * rows <= rate * np.arange(1, len(ordered) + 1)].max(initial=-1))

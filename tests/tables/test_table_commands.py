@@ -11,7 +11,7 @@ from shops import FEATURES, sales
 
 import pyqad
 from pyqad.bridge.options import experiment_parser
-from pyqad.cli import fit, main
+from pyqad.cli import fit, main, score
 from pyqad.data.datasets import load_datasets
 from pyqad.tables.io import reading
 
@@ -150,6 +150,15 @@ def test_set_and_fix_read_a_value_alike(text, value):
 )
 def test_mistakes_are_named(model, run, arguments, cause):
     assert cause in run(*(model if word == "MODEL" else word for word in arguments.split()), fails=True)
+
+
+@pytest.mark.parametrize("command", [fit, score])
+def test_every_option_says_what_it_does_and_its_default(command):
+    command.add_arguments(parser := ArgumentParser(add_help=False))
+    assert parser.format_help()
+    for action in parser._actions:
+        assert action.required or "(default: " in action.help
+        assert len(action.help.split()) > 5
 
 
 def test_plain_detectors_and_arrays_are_scored_too(run):

@@ -30,7 +30,7 @@ def alarms(detector, X, level=0.05):
 
 
 def test_the_docstring_runs():
-    assert doctest.testmod(detector_module) == (0, 2)
+    assert doctest.testmod(detector_module) == (0, 5)
 
 
 def test_new_identifiers_and_later_dates_raise_no_alarms(detector):

@@ -1,4 +1,4 @@
-"""A file of any format as a stream of `Cells`. Text stays text until a column's role is known."""
+"""Reading a file of any format as a stream of `Cells`. Text stays text until its column's role is known."""
 
 import csv
 import gzip
@@ -37,18 +37,40 @@ BINARY = {
     **dict.fromkeys((".npy", ".npz"), typed_files.numpy_tables),
     ".mat": typed_files.matlab_tables,
 }
+# These formats are refused by name, because reading them as CSV would give a confusing error.
 UNREAD = (".json", ".jsonl", ".h5", ".pkl", ".feather", ".zip")
 NOT_CSV = (*BINARY, *WORKBOOKS, ".arff", *UNREAD)
-NumberedRow = tuple[int, Row]  # a row after its number in the file
+NumberedRow = tuple[int, Row]  # a row's number in the file, and its cells
 
 
 def chunk_rows(columns: int) -> int:
+    """Return how many rows of a table with so many columns are read at a time."""
     return max(MIN_CHUNK_ROWS, CHUNK_CELLS // max(1, columns))
 
 
 @dataclass(frozen=True)
 class TableFile:
-    """A file, and whatever cannot be seen from its content. `header` counts from 1; 0 means that there is none."""
+    """A file that holds a table, with whatever the user has said about how to read it.
+
+    Parameters
+    ----------
+    path : Path
+        The file, whose suffix tells its format. "-" is the standard input.
+    sheet : str, default=None
+        The sheet of a workbook. None takes the only one that holds a table.
+    header : int, default=None
+        The row with the columns' names, counted from 1, or 0 if there is none. None finds it.
+    separator : str, default=None
+        The character between the cells of a text file. None finds it.
+    encoding : str, default="utf-8-sig"
+        The encoding of a text file. The default is UTF-8, with or without a byte-order mark.
+
+    Examples
+    --------
+    >>> _ = Path("sales.csv").write_text("Sales in May\\n\\nshop;price\\nnorth;1,50\\nsouth;2,25\\n")
+    >>> TableFile(Path("sales.csv")).read().table.to_pydict()
+    {'shop': ['north', 'south'], 'price': ['1,50', '2,25']}
+    """
 
     path: Path
     sheet: str | None = None
@@ -59,15 +81,27 @@ class TableFile:
 
     @property
     def source(self) -> str:
+        """What messages call the file."""
         return "the standard input" if self.path == STANDARD_INPUT else str(self.path)
 
     def read(self) -> Cells:
+        """Read the whole table into memory."""
         return Cells.join(self.chunks())
 
     def chunks(self, expected: Collection[str] = (), categories: Collection[str] = ()) -> Iterator[Cells]:
-        """At least one chunk, if need be without rows. It may be called again, even for a pipe.
+        """Read the table from its start, one chunk of rows at a time. This can be repeated, even for a pipe.
 
-        `expected` names help to find the header, and known `categories` to tell records from totals.
+        Parameters
+        ----------
+        expected : collection of str, default=()
+            The names of a fitted model's columns, which help to find the header.
+        categories : collection of str, default=()
+            The model's categories, which help to tell a record from a row of totals.
+
+        Yields
+        ------
+        Cells
+            At least one chunk, which has no rows if the table has none.
         """
         suffix = self.path.suffix.lower()
         if self.path != STANDARD_INPUT and not self.path.exists():
@@ -93,18 +127,20 @@ class TableFile:
             raise ValueError(f"{self.source} is damaged, or is no {suffix} file: {error}") from error
 
     def _note(self, text: str) -> None:
-        """Once, however often the file is read."""
+        """Warn about the file, only once however often it is read."""
         if text not in self._notes:
             self._notes.add(text)
             warnings.warn(f"{self.source}: {text}", stacklevel=2)
 
     def _typed(self, tables: Iterator[pa.Table]) -> Iterator[Cells]:
+        """Number the rows of a format whose columns have names and types, and which needs no more than that."""
         start = 1
         for table in tables:
             yield Cells.of_arrow(table, start + np.arange(len(table)), self.source)
             start += len(table)
 
     def _records(self, expected: Collection[str], categories: Collection[str]) -> Iterator[Cells]:
+        """Read a text file or a sheet, and leave out its rows of totals."""
         read = partial(self._sheet if self.path.suffix.lower() in WORKBOOKS else self._text, expected)
         summaries = None
         for cells, last in read():
@@ -153,8 +189,8 @@ class TableFile:
     def _grid(
         self, rows: Iterator[NumberedRow], expected: Collection[str], separator: str, units: Mapping[int, str]
     ) -> Iterator[ChunkAndEnd]:
-        """The rows under the header and its units."""
-        ragged = separator == SHEET  # its rows leave out their last cells if those are empty
+        """Find the header and the row of units, and yield the rows below them in chunks."""
+        ragged = separator == SHEET  # a sheet's rows lack their last cells if those are empty
         head = list(islice(rows, HEAD_ROWS + (self.header or 0)))
         if not ragged:
             self._name_the_row_names(head, separator)
@@ -164,6 +200,7 @@ class TableFile:
         if start and body and (stated := layout.find_units(body[0][1], [row for _, row in body[1:]])) is not None:
             self._note(f"row {body[0][0]} holds units, so it is no record")
             start, units = head.index(body[0]) + 1, {**units, **stated}
+        # A row of text must have a cell for each named column, or it was cut short.
         needed = max((j + 1 for j, name in enumerate(header) if name), default=0) * (not ragged)
         width = max(len(row) for _, row in head) if ragged else len(header)
         check_width(width, self.source)
@@ -173,20 +210,22 @@ class TableFile:
         step, unusual_starts = chunk_rows(width), {"", repeated[0].strip() if repeated else ""}
         numbers: list[int] = []
         cells: list[str] = []
-        hollow = 0  # the first row of bare separators: a blank row from a spreadsheet, or a record with no values
+        # A row of nothing but separators may be a record with no values, so the user is told of the first one.
+        first_empty = 0
         for number, row in chain(head[start:], rows):
+            # This quick test lets nearly every row skip the checks for a repeated header and a blank or faulty row.
             if len(row) != width or row[0].strip() in unusual_starts:
                 if row == repeated:
                     self._note("the header comes again further down, where it is left out")
                     continue
                 if is_blank(row):
-                    if len(row) == width and not (hollow or ragged):
-                        hollow = number
+                    if len(row) == width and not (first_empty or ragged):
+                        first_empty = number
                     continue
                 if len(row) < needed or not is_blank(row[width:]):
                     raise ValueError(
                         f"{self.source}, row {number} has {len(row)} cells, but the table has {width} columns; "
-                        "is it cut short, a note, or does a cell hold the separator without quotes?"
+                        "the row may be cut short or be a note, or a cell may hold the separator without quotes"
                     )
                 row = [*row[:width], *[""] * (width - len(row))]
             if len(numbers) == step:
@@ -194,19 +233,19 @@ class TableFile:
                 numbers, cells = [], []
             numbers.append(number)
             cells += row
-        if numbers and 0 < hollow < numbers[-1]:
-            self._note(f"rows with no values, such as row {hollow}, are no records")
+        if numbers and 0 < first_empty < numbers[-1]:
+            self._note(f"rows with no values, such as row {first_empty}, are no records")
         yield chunk(numbers, cells), True
 
     def _name_the_row_names(self, head: list[NumberedRow], separator: str) -> None:
-        """Give the header in `head` an empty first name, if R left that out."""
+        """Give the header in `head` an empty first name, if R has left out the name of its column of row names."""
         filled = [each for each in head if each[0] >= (self.header or 0) and not is_blank(each[1])]
         if self.header != 0 and filled and layout.omits_row_names(filled[0][1], [r for _, r in filled[1:]], separator):
             self._note("the header is one name short, so the first column is taken to hold the names of the rows")
             head[head.index(filled[0])] = filled[0][0], ["", *filled[0][1]]
 
     def _header(self, head: list[NumberedRow], expected: Collection[str]) -> tuple[list[str], int]:
-        """The names, and the index in `head` at which the data starts."""
+        """Return the columns' names, and the index in `head` at which the data starts."""
         filled = [row for _, row in head if not is_blank(row)]
         if not filled:
             raise ValueError(f"{self.source} is empty")
@@ -228,6 +267,7 @@ class TableFile:
     def _from_text(
         self, names: list[str], separator: str, units: Mapping[str, str], numbers: list[int], cells: list[str]
     ) -> Cells:
+        """Make a chunk from the `numbers` of some rows and their `cells`, which come row after row."""
         flat, origins = pa.array(cells, pa.large_string()), None
         if separator == SHEET:
             origins = np.array([ORIGINS.get(type(cell), WRITTEN) for cell in cells], np.int8).reshape(-1, len(names))
@@ -253,7 +293,7 @@ class _Spool:
 
 
 class _Replay(io.RawIOBase):
-    """One reading of a pipe from its start."""
+    """A stream that reads a pipe from its start, however much of it has been read before."""
 
     def __init__(self, spool: _Spool) -> None:
         self._spool, self._position = spool, 0

@@ -1,7 +1,7 @@
-"""Rows of totals, subtotals and means, which stand among a file's records and are none.
+"""Finding the rows of totals, subtotals and means that stand among a file's records.
 
-A word alone does not make one: Total also sells fuel, and "average" is also a rating. Its numbers must add up, or
-the row must lack the text that records have.
+A word alone does not make a row a summary: Total also sells fuel, and "average" is also a rating. The row's numbers
+must sum up the rows above it, or the row must lack the other text that records have.
 """
 
 import re
@@ -18,6 +18,7 @@ from pyqad.tables.cells import UNCOMPUTED, Cells, positional_names
 from pyqad.tables.schema import roles, values
 from pyqad.tables.schema.notation import Column, ColumnFormat, find_formats, read_column
 
+# The words that label a summary. No record is ever called by one of the certain ones.
 CERTAIN = "grand total|sub[- ]?totals?|sous-total|total général|zwischensumme|gesamtsumme|gesamtergebnis|mezisoučet"
 SUMS = f"{CERTAIN}|total[set]?|totaal|sum(?:a|ma|me)?|somme|gesamt|insgesamt|celkem|součet|razem|итого|всего|合[计計]"
 MEANS = "mean|average|avg|mittelwert|durchschnitt|moyenne|promedio|média|průměr"
@@ -25,39 +26,73 @@ MARGINS = "all"  # as pandas calls the totals of a pivot table
 STATISTICS = "min|max|minimum|maximum|median|count|std|stdev|sd|std dev|standard deviation|variance"
 LABEL = rf"(?i)^[\s*]*(?:(?:{SUMS}|{MEANS})(?:[\s:.(*].*)?|.*\s(?:{SUMS}|{MEANS})|{MARGINS}|{STATISTICS})[\s:.*]*$"
 WITH_UNIT = re.compile(values.QUANTITY)
-SHAPE_ROWS = 50  # show which columns hold text
-MOST_TEXTS = 2  # beside its label, in a subtotal that has all the text of a record
-MOST_GROUPS = 200  # that a subtotal of subtotals can span
-ChunkAndEnd = tuple[Cells, bool]  # a chunk, and whether it is the last
+SHAPE_ROWS = 50  # so many rows show which columns hold text
+MOST_TEXTS = 2  # a row with more cells of text beside its label, and none missing, is a record
+MOST_GROUPS = 200  # a total of subtotals can span at most so many of them
+ChunkAndEnd = tuple[Cells, bool]  # a chunk, and whether it is the file's last
 
 
 class Suspect(NamedTuple):
+    """A row that may be a summary.
+
+    Attributes
+    ----------
+    row : int
+        Its position in the chunk.
+    label : str
+        Its word for a summary. This is empty for a last row that is suspect only for its large numbers.
+    hollow : bool
+        Whether it lacks the other text that records have.
+    texts : int
+        How many cells of text it has beside the label.
+    alone : bool
+        Whether no other row of the chunk has this label.
+    among_numbers : bool
+        Whether the label stands in a first column that otherwise holds numbers.
+    """
+
     row: int
-    label: str  # empty for a last row that has no word for a summary
-    hollow: bool  # whether it lacks the other text that records have
-    texts: int  # how many other cells of text it has
-    alone: bool  # whether no other row of the chunk has this label
-    among_numbers: bool  # whether the label stands in a first column of numbers
+    label: str
+    hollow: bool
+    texts: int
+    alone: bool
+    among_numbers: bool
 
     def says(self, words: str) -> bool:
+        """Whether the whole label is one of these `words`, which are a regular expression."""
         return re.fullmatch(words, self.label) is not None
 
     def mentions(self, words: str) -> bool:
+        """Whether the label contains one of these `words`."""
         return re.search(rf"\b(?:{words})\b", self.label) is not None
 
 
 class SummaryFinder:
-    """Finds them in one chunk after another.
+    """Removes the summaries from the chunks of one file, which it must be given in their order.
 
-    Most files have no suspect row, and pay for no sums: those of earlier chunks are made up for from `again`, a
-    second reading of the file. `categories` are words that are known to stand in records.
+    Most files have no suspect row, so nothing is added up until one appears. The sums of the earlier chunks then come
+    from a second reading of the file.
+
+    Parameters
+    ----------
+    first : Cells
+        The first chunk, which shows what each column holds.
+    again : callable
+        Reads the file from its start once more.
+    categories : collection of str
+        Words that are known to stand in records.
+
+    Attributes
+    ----------
+    found : list of int
+        The row numbers of the summaries so far.
     """
 
     def __init__(self, first: Cells, again: Callable[[], Iterator[ChunkAndEnd]], categories: Collection[str]) -> None:
-        self.found: list[int] = []  # their numbers in the file
-        self._ordinary = set(categories)
+        self.found: list[int] = []  # the summaries' row numbers in the file
+        self._ordinary = set(categories)  # words that records are known to have
         self._again = ((index, cells) for index, (cells, _) in enumerate(again()))
-        self._index, self._summed = -1, 0
+        self._index, self._summed = -1, 0  # the current chunk, and how many chunks are in the tally
         self._head = first.take(np.arange(min(len(first), SHAPE_ROWS)))
         self._numeric: list[int] = []
         self._textual: list[int] = []
@@ -71,11 +106,11 @@ class SummaryFinder:
                 self._textual.append(j)
                 self._usual += [j] * (len(cells) > 0.6 * len(self._head))
         self._forms: list[ColumnFormat] = []
-        self._total = _tally(np.empty((0, len(self._numeric))))  # of the records so far
-        self._starts: deque[NDArray] = deque(maxlen=MOST_GROUPS)  # the total wherever a summary stood
+        self._total = _tally(np.empty((0, len(self._numeric))))  # the tally of the records so far
+        self._starts: deque[NDArray] = deque(maxlen=MOST_GROUPS)  # that tally at each earlier summary
 
     def records(self, cells: Cells, last: bool) -> Cells:
-        """The chunk without its summaries."""
+        """Return the next chunk without its summaries. `last` says whether the file ends with it."""
         self._index += 1
         suspects = self._suspects(cells, last)
         if not suspects:
@@ -83,6 +118,7 @@ class SummaryFinder:
         X, kept, done = self._numbers(cells), np.ones(len(cells), bool), 0
         self._catch_up()
         rows = {suspect.row for suspect in suspects}
+        # The footer is the unbroken run of suspects at the end of the file.
         footer = next(row for row in range(len(cells), -1, -1) if row - 1 not in rows) if last else len(cells)
         for suspect in suspects:
             row = suspect.row
@@ -100,6 +136,7 @@ class SummaryFinder:
         return cells.take(np.flatnonzero(kept))
 
     def _suspects(self, cells: Cells, last: bool) -> list[Suspect]:
+        """Find the rows that deserve a closer look, from their text alone or for being a large last row."""
         if not self._numeric or not len(cells):
             return []
         place, labels = _labels(cells, [*self._textual, self._numeric[0]])
@@ -129,7 +166,7 @@ class SummaryFinder:
         ]
 
     def _ends_with_large_numbers(self, cells: Cells) -> bool:
-        """A quick and rough look, which spares most files the sums."""
+        """Whether the last row exceeds those above it, as sums would. This rough test spares most files the sums."""
         tail = pa.concat_arrays([cells.table.column(j)[-SHAPE_ROWS:].combine_chunks() for j in self._numeric])
         digits = pc.replace_substring_regex(pa.chunked_array([tail]), r"^\D*[^\d.,]\.?|[^-+0-9.,e]", "")
         numbers, _ = values.numbers(digits, values.EITHER, "", ())
@@ -137,6 +174,7 @@ class SummaryFinder:
         return bool(4 * (sizes[-1] > sizes[:-1].max(0, initial=0)).sum() >= max(1, np.count_nonzero(sizes[-1])))
 
     def _is_summary(self, suspect: Suspect, cells: Cells, x: NDArray, in_footer: bool, after_summary: bool) -> bool:
+        """Decide about a suspect whose numbers are `x`. A first or last row that could be either is an error."""
         ordinary = suspect.label in self._ordinary
         if suspect.says(CERTAIN) and not ordinary:
             return True
@@ -172,18 +210,20 @@ class SummaryFinder:
             for each in (sums, sums / np.maximum(counts, 1))
         )
         telling = (as_mean if suspect.mentions(MEANS) else as_sum) & (x != 0)
-        digits = (telling * np.log10(np.fmax(np.abs(x) / last_digit, 1))).sum(1)  # few may agree by chance
+        # A few digits may agree by chance, so the less else speaks for a summary, the more digits must agree.
+        digits = (telling * np.log10(np.fmax(np.abs(x) / last_digit, 1))).sum(1)
         share: NDArray | float = 1 if suspect.texts and not suspect.hollow else 0.5
         if not suspect.label:  # nothing but its numbers speaks for it
             convincing = (digits >= min(1 + suspect.texts, 4)) & (telling & (terms > 4)).any(1)
             share = np.where(digits >= 6, 0.5, 1)
-        elif suspect.says(f"{MEANS}|{MARGINS}|total") and not (in_footer or suspect.hollow):  # records have these too
+        elif suspect.says(f"{MEANS}|{MARGINS}|total") and not (in_footer or suspect.hollow):  # also words of records
             convincing = digits >= (3 if suspect.says(MEANS) else 2)
         else:
             convincing = telling.any(1)
         return bool((convincing & ((as_sum | as_mean).sum(1) >= share * np.isfinite(x).sum())).any())
 
     def _catch_up(self) -> None:
+        """Add to the tally the earlier chunks that had no suspect."""
         while self._summed < self._index:
             index, cells = next(self._again)
             if index == self._summed:
@@ -191,8 +231,8 @@ class SummaryFinder:
                 self._summed += 1
 
     def _numbers(self, cells: Cells) -> NDArray:
-        """Rows × the columns of numbers, with NaN for whatever is none."""
-        names = positional_names(len(cells.names))  # two columns may have one name
+        """Return the columns of numbers as a matrix, with NaN for any cell that is not a number."""
+        names = positional_names(len(cells.names))  # two columns may have the same name
         if not self._forms:
             head = self._head.renamed(names)
             units = {names[j]: values.unit_of_numbers(roles.sample(head.table.column(j), ())) for j in self._numeric}
@@ -204,7 +244,7 @@ class SummaryFinder:
 
 
 def _labels(cells: Cells, columns: list[int]) -> tuple[NDArray, NDArray]:
-    """Each row's first label in these columns: where it stands, or -1, and what it says."""
+    """Find each row's first word for a summary in these columns. Return its column, or -1, and the word."""
     place, labels = np.full(len(cells), -1), np.full(len(cells), "", object)
     for j in sorted(columns, reverse=True):
         column = cells.table.column(j)
@@ -217,5 +257,5 @@ def _labels(cells: Cells, columns: list[int]) -> tuple[NDArray, NDArray]:
 
 
 def _tally(X: NDArray) -> NDArray:
-    """Each column's sum, how many numbers it has, and how many of them are not zero."""
+    """Return each column's sum, how many numbers it has, and how many of those are not zero."""
     return np.array([np.nansum(X, 0), np.isfinite(X).sum(0), (np.abs(X) > 0).sum(0)], float)

@@ -1,6 +1,7 @@
-"""Formats whose columns have types, as streams of Arrow tables: Parquet, NumPy, MATLAB and ARFF.
+"""Reading the formats whose columns have types: Parquet, NumPy, MATLAB and ARFF.
 
-Each stream has at least one table, if need be without rows. `step` gives the rows of a table from its columns.
+Each reader yields the file as Arrow tables: at least one, which has no rows if the file has none. Its argument `step`
+is a function that is given the number of columns, and returns how many rows each table should have.
 """
 
 import re
@@ -17,8 +18,8 @@ from scipy import sparse
 from pyqad.tables.cells import check_width, positional_names, quoted_list
 
 ChunkRows = Callable[[int], int]
-Arrays = tuple[Any, NDArray | None]  # rows × columns, dense or sparse, and their labels
-# The reader would cut 1.5 to 1 in an integer attribute, which Weka does not, and it knows no dates.
+Arrays = tuple[Any, NDArray | None]  # a dense or sparse matrix, and its rows' labels if it has any
+# These types are rewritten for the ARFF reader. It knows no dates, and unlike Weka it cuts an integer's 1.5 to 1.
 ARFF_TYPE = re.compile(r"""(?i)^(@attribute (?:"[^"]*"|'[^']*'|\S+))\s+(?:(?P<number>integer|real|numeric)|date)\b.*""")
 
 # Weka also takes tabs or spaces between the values of a row, and the reader takes only commas.
@@ -26,6 +27,7 @@ ARFF_GAP = re.compile(r"""(?P<quoted>'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")|\s*,\s
 
 
 def parquet_tables(path: Path, step: ChunkRows) -> Iterator[pa.Table]:
+    """Read a Parquet file."""
     from pyarrow.parquet import ParquetFile
 
     with ParquetFile(path, buffer_size=1 << 16, pre_buffer=False) as file:
@@ -35,10 +37,12 @@ def parquet_tables(path: Path, step: ChunkRows) -> Iterator[pa.Table]:
 
 
 def numpy_tables(path: Path, step: ChunkRows) -> Iterator[pa.Table]:
+    """Read an .npy or .npz file. Labels, if it has any, become the column "y"."""
     return _array_tables(path, step, _numpy_arrays)
 
 
 def matlab_tables(path: Path, step: ChunkRows) -> Iterator[pa.Table]:
+    """Read a .mat file. Labels, if it has any, become the column "y"."""
     return _array_tables(path, step, _matlab_arrays)
 
 
@@ -63,12 +67,12 @@ def _array_tables(path: Path, step: ChunkRows, load: Callable[[Path], Arrays]) -
         columns |= {} if y is None else {"y": y[rows]}
         table = pa.table({name: column.astype(column.dtype.newbyteorder("=")) for name, column in columns.items()})
         if isinstance(X, np.memmap):
-            X, y = load(path)  # a new mapping lets go of the pages that were read
+            X, y = load(path)  # mapping the file anew frees the memory of the rows that were read
         yield table
 
 
 def _rows_and_labels(names: Iterable[str], read: Callable[[str], Any]) -> Arrays:
-    """A file of several arrays holds only one, or `X` and perhaps its labels `y`, in either letter case."""
+    """Choose among a file's arrays: its only one, or else `X` and perhaps the labels `y`, in either letter case."""
     names = list(names)
     rows = next((name for name in ("X", "x") if name in names), names[0] if len(names) == 1 else None)
     if rows is None:
@@ -94,7 +98,7 @@ def _matlab_arrays(path: Path) -> Arrays:
     from scipy.io.matlab import MatReadError
 
     try:
-        if h5py.is_hdf5(path):  # version 7.3
+        if h5py.is_hdf5(path):  # MATLAB's format 7.3 is HDF5
             with h5py.File(path, "r", locking=False) as file:
                 X, y = _rows_and_labels(_variables(file), lambda name: _hdf5_array(file[name]))
         else:
@@ -111,7 +115,7 @@ def _variables(file: Mapping[str, Any]) -> list[str]:
 
 
 def _hdf5_array(node: Any) -> Any:
-    """MATLAB stores arrays column after column, so HDF5 sees them transposed."""
+    """Read a MATLAB variable. MATLAB stores an array column after column, so HDF5 sees it transposed."""
     if "MATLAB_sparse" in node.attrs:
         shape = int(node.attrs["MATLAB_sparse"]), len(node["jc"]) - 1
         return sparse.csc_array(tuple(np.asarray(node.get(part, [])) for part in ("data", "ir", "jc")), shape)
@@ -121,7 +125,10 @@ def _hdf5_array(node: Any) -> Any:
 
 
 def arff_tables(lines: Iterable[str], source: str, step: ChunkRows) -> Iterator[pa.Table]:
-    """Nominal attributes become categories. scikit-learn's reader, unlike SciPy's, takes text and sparse rows."""
+    """Read the `lines` of an ARFF file, which messages call `source`. Nominal attributes become categories.
+
+    This uses scikit-learn's reader, because SciPy's takes neither text nor sparse rows.
+    """
     from pyqad.sklearn_private import arff  # scikit-learn is slow to import
 
     number = 0
@@ -131,7 +138,7 @@ def arff_tables(lines: Iterable[str], source: str, step: ChunkRows) -> Iterator[
         for line in lines:
             number += 1
             if (line := line.strip()).startswith("@"):
-                if line.lower() == "@attribute":  # on which the reader would fail without saying where
+                if line.lower() == "@attribute":  # the reader would fail on this without saying where
                     raise arff.BadAttributeFormat
                 line = re.sub(r"^(?i:@relation).*", "@relation table", re.sub(r"\s+", " ", line, count=1))
                 line = ARFF_TYPE.sub(lambda found: f"{found[1]} {'real' if found['number'] else 'string'}", line)

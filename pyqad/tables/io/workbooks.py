@@ -1,4 +1,4 @@
-"""A spreadsheet's rows as the text that the same table would have as CSV."""
+"""Reading a spreadsheet's rows as the text that the same table would have as CSV, so that both give one result."""
 
 import re
 import warnings
@@ -16,7 +16,8 @@ from pyqad.tables.cells import STORED, UNCOMPUTED, quoted_list
 from pyqad.tables.io.layout import HEAD_ROWS, Row
 from pyqad.tables.schema.values import CURRENCY, looks_numeric
 
-# openpyxl streams a sheet, and shows its formulas and formats. calamine does neither, but it reads the other kinds.
+# openpyxl reads Excel's current formats, as it streams a sheet and shows its formulas and number formats.
+# python-calamine does none of that, so it reads only the formats that openpyxl cannot.
 EXCEL, OTHER_WORKBOOKS = (".xlsx", ".xlsm"), (".xls", ".xlsb", ".ods")
 
 
@@ -32,22 +33,26 @@ ORIGINS = {Stored: STORED, Uncomputed: UNCOMPUTED}
 
 
 class Sheet(NamedTuple):
-    rows: Iterator[Row]  # without their last cells if those are empty
-    currencies: dict[int, str]  # by column, where the format of its numbers has one
+    """The rows of one sheet as text, with the currencies that only its formats show."""
+
+    rows: Iterator[Row]  # a row lacks its last cells if those are empty
+    currencies: dict[int, str]  # the currency of each column whose number format shows one
 
 
 class _Entry(NamedTuple):
+    """What a workbook stores for one cell: its value, its number format, and whether a formula computed it."""
+
     value: Any
     format: str = ""
     formula: bool = False
 
 
-_Reader = Callable[[str], Iterator[Sequence[_Entry]]]  # the rows of the sheet with a title
+_Reader = Callable[[str], Iterator[Sequence[_Entry]]]  # is given a sheet's title, and reads its rows
 
 
 @contextmanager
 def open_sheet(path: Path, wanted: str | None) -> Iterator[Sheet]:
-    """The sheet with that title, or else the only visible one that holds a table."""
+    """Open the sheet with the `wanted` title, or without one the only visible sheet that holds a table."""
     with (_excel if path.suffix.lower() in EXCEL else _other_workbook)(path) as (visibility, read):
         if wanted is None:
             visible = [title for title, shown in visibility.items() if shown]
@@ -89,12 +94,14 @@ def _load(path: Path, data_only: bool) -> Any:
     from openpyxl import load_workbook
 
     try:
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # about styles, which are not read
+        with warnings.catch_warnings(
+            action="ignore", category=UserWarning
+        ):  # they concern styles, which we do not read
             book = load_workbook(path, read_only=True, data_only=data_only)
     except KeyError as error:
         raise zipfile.BadZipFile(error) from error
     for sheet in book.worksheets:
-        sheet.reset_dimensions()  # some programs write wrong ones
+        sheet.reset_dimensions()  # some programs store a wrong size for the sheet
     return book
 
 
@@ -110,7 +117,10 @@ def _excel_rows(path: Path, book: Any, title: str) -> Iterator[Sequence[_Entry]]
 
 
 def _with_results(path: Path, book: Any, title: str) -> Iterator[Sequence[_Entry]]:
-    """openpyxl gives either formulas or their values, so a sheet that has formulas is read twice, side by side."""
+    """Read each cell with its stored value.
+
+    openpyxl gives either the formulas or their values, so a sheet that has formulas is read twice, side by side.
+    """
 
     def results() -> Iterator[tuple[int, Any]]:
         with closing(_load(path, data_only=True)) as computed:
@@ -122,13 +132,13 @@ def _with_results(path: Path, book: Any, title: str) -> Iterator[Sequence[_Entry
         if formulas := [j for j, cell in enumerate(row) if cell.data_type == "f"]:
             stored = next(each for at, each in behind if at == number)
             for j in formulas:
-                empty_text = stored[j].data_type in ("s", "str")  # a result, unlike no value at all
+                empty_text = stored[j].data_type in ("s", "str")  # empty text is a result, unlike no value
                 cells[j] = _Entry(stored[j].value or ("" if empty_text else stored[j].value), cells[j].format, True)
         yield cells
 
 
 def _wants_recalculation(path: Path) -> bool:
-    """From the file itself, as openpyxl says yes for a workbook that says nothing."""
+    """Whether the workbook asks to be recalculated. openpyxl cannot tell: it says yes if the file says nothing."""
     with zipfile.ZipFile(path) as archive:
         parts = (archive.read(name) for name in archive.namelist() if name.endswith("workbook.xml"))
         return any(b'fullCalcOnLoad="1"' in part for part in parts)
@@ -151,7 +161,7 @@ def _texts(rows: Iterable[Sequence[_Entry]], timed: set[int]) -> Iterator[Row]:
 
 
 def _text(cell: _Entry, timed: bool) -> str:
-    """`timed` says that the cell's column has times of day, so that midnight is one too."""
+    """Return a cell as text. `timed` says that its column has times of day, so that midnight is written too."""
     value = cell.value
     if value is None:
         return Uncomputed("=") if cell.formula else ""
@@ -162,19 +172,19 @@ def _text(cell: _Entry, timed: bool) -> str:
     if _is_percentage(cell.format):
         return Stored(f"{Decimal(str(value)).scaleb(2):f}%")
     if value % 1 == 0 and abs(value) < 1e15:
-        padded = cell.format and not cell.format.strip("0")  # as a postcode is
+        padded = cell.format and not cell.format.strip("0")  # a format such as 00000 keeps leading zeros
         return str(int(value)).zfill(len(cell.format) if padded else 0)
     return Stored(value)
 
 
 @cache
 def _is_percentage(form: str) -> bool:
-    """A % sign that is quoted or escaped is only shown; it does not multiply the number by 100."""
+    """Whether a number format shows percentages. A quoted or escaped % sign does not multiply by 100."""
     return "%" in re.sub(r'"[^"]*"|[\\_*].|\[[^]]*\]', "", form or "")
 
 
 @cache
 def _currency(form: str) -> str:
-    """The sign is written in brackets, before a code for the country; or in quotes; or alone."""
+    """Return the currency of a number format, or "". It stands in brackets as in [$€-407], in quotes, or alone."""
     signs = re.findall(r'\[\$([^]-]*)[^]]*\]|"\s*([^"]*?)\s*"|[_*].|([$€£¥])', form)
     return next((sign for sign in map("".join, signs) if re.fullmatch(CURRENCY, sign)), "")

@@ -1,4 +1,4 @@
-"""Results as CSV, TSV, Parquet or Excel, in which the user's text stays text."""
+"""Writing scores as CSV, TSV, Parquet or Excel, so that the user's text never turns into a formula."""
 
 import csv
 import io
@@ -25,7 +25,22 @@ SIGNED_NUMBER = r"^\s*[+\-][0-9.,]*(?:[eE][+\-]?[0-9]+)?\s*$"
 
 
 def scores_output(path: Path, overwrite: bool, inputs: Sequence[Path]) -> Output:
-    """Checked at once, so that no work is done in vain."""
+    """Check that the scores can be written to a file, before any work is done in vain.
+
+    Parameters
+    ----------
+    path : Path
+        The file, whose suffix tells the format.
+    overwrite : bool
+        Whether to replace it even if it is not an unchanged earlier output.
+    inputs : sequence of Path
+        The files that the command reads, which are never replaced.
+
+    Returns
+    -------
+    Output
+        What `write_file` writes to.
+    """
     suffix = path.suffix.lower()
     output = Output(path, "table of scores", ZIP if suffix == ".xlsx" else None, overwrite, inputs)
     output.check()
@@ -35,6 +50,7 @@ def scores_output(path: Path, overwrite: bool, inputs: Sequence[Path]) -> Output
 
 
 def write_file(output: Output, tables: Iterator[pa.Table]) -> None:
+    """Write one or more tables with the same columns to one file, in the format that its suffix names."""
     suffix = output.path.suffix.lower()
     with output.open() as stream:
         if suffix in PARQUET:
@@ -46,6 +62,7 @@ def write_file(output: Output, tables: Iterator[pa.Table]) -> None:
 
 
 def write_text(stream: IO[bytes], tables: Iterator[pa.Table], separator: str = ",") -> None:
+    """Write one or more tables with the same columns to a stream as CSV, each as soon as it arrives."""
     first, header = next(tables), io.StringIO()
     names = _without_formulas(pa.chunked_array([first.column_names])).to_pylist()
     csv.writer(header, delimiter=separator, lineterminator="\n").writerow(names)
@@ -61,7 +78,7 @@ def write_text(stream: IO[bytes], tables: Iterator[pa.Table], separator: str = "
 
 
 def _without_formulas(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """With an apostrophe before text that a spreadsheet would run as a formula."""
+    """Put an apostrophe before text that a spreadsheet would run as a formula. Truth values become 1 and 0."""
     if pa.types.is_boolean(column.type):
         return column.cast(pa.int8())
     if is_numeric(column.type):
@@ -92,7 +109,7 @@ def _write_excel(stream: IO[bytes], tables: Iterator[pa.Table]) -> None:
         if not isinstance(value, str):
             return value
         text = WriteOnlyCell(sheet, _fit_for_a_cell(value))
-        text.data_type = "s"  # or a leading = would make it a formula
+        text.data_type = "s"  # otherwise a leading = would make it a formula
         return text
 
     first, book, rows = next(tables), Workbook(write_only=True), 0
@@ -114,9 +131,9 @@ def _write_excel(stream: IO[bytes], tables: Iterator[pa.Table]) -> None:
 
 
 def _fit_for_a_cell(text: str) -> str:
-    """A workbook does not open if a cell is too long, or has a character that XML forbids."""
+    """Cut text that is too long, and replace what XML forbids. Either would keep the workbook from opening."""
     text = NOT_XML.sub("\ufffd", text)
-    units = text.encode("utf-16-le")  # in which Excel counts
+    units = text.encode("utf-16-le")  # Excel counts characters in this encoding
     if len(units) <= 2 * EXCEL_CHARACTERS:
         return text
     warnings.warn(f"text is cut to the {EXCEL_CHARACTERS:,} characters that a cell holds; CSV keeps all", stacklevel=2)
@@ -124,4 +141,5 @@ def _fit_for_a_cell(text: str) -> str:
 
 
 def _is_short(column: pa.ChunkedArray) -> bool:
+    """Whether a column holds numbers that a sheet can store without losing a digit."""
     return is_numeric(column.type) and not matches(as_text(column), r"\d{16}").any()

@@ -1,4 +1,4 @@
-"""A fitted table's columns, and reading any later table by them."""
+"""The columns of a training table, and turning any later table into a matrix with the same meaning."""
 
 import json
 import re
@@ -25,22 +25,55 @@ from pyqad.tables.schema.notation import (
 )
 
 STYLE_ROWS = 1000  # the first rows decide a column's decimal mark, however the table is cut into chunks
-# An empty column is an error if gaps, as frequent as in training, would empty it by chance less often than this.
+# An empty column is an error if the training table's share of gaps would empty it with a probability below this.
 BY_CHANCE = 1e-6
-FEWEST_GAPS = 0.05  # any column may have these, so that up to four rows are never refused
+FEWEST_GAPS = 0.05  # that share counts as at least this, so that a table of up to four rows is never refused
 ALLOW_EMPTY = "give --allow-empty (in Python, allow_empty=True)"
 
 
 @dataclass(frozen=True)
 class Schema:
+    """The role and the notation of every column of a training table.
+
+    Attributes
+    ----------
+    columns : list of Column
+        The columns, in the table's order.
+    missing : sequence of str
+        The user's own words for a missing cell.
+
+    Examples
+    --------
+    >>> schema = Schema.infer(Cells.of({"shop": ["north", "south"] * 2, "price": ["$9.50", "$4"] * 2}), {})
+    >>> schema.matrix(Cells.of({"Price": ["USD 7"], "Shop": ["South"]}))
+    array([[1., 7.]])
+    """
+
     columns: list[Column]
-    missing: Sequence[str] = ()  # the user's own words for "no value"
+    missing: Sequence[str] = ()
 
     @classmethod
     def infer(
         cls, cells: Cells, given: Mapping[str, Iterable[str]], missing: Sequence[str] = (), decimal: str | None = None
     ) -> Self:
-        """`given` lists columns by role. The roles of the others are guessed."""
+        """Learn the schema of a training table.
+
+        Parameters
+        ----------
+        cells : Cells
+            The whole table.
+        given : mapping of str to iterable of str
+            For each role, the columns to which the user has given it. The roles of the others are guessed.
+        missing : sequence of str, default=()
+            The user's own words for a missing cell.
+        decimal : str, default=None
+            The decimal mark, if the user has stated it.
+
+        Returns
+        -------
+        Schema
+            A schema with at least one feature.
+        """
         if not len(cells):
             raise ValueError(f"{cells.source} has no rows")
         fixed: dict[str, str] = {}
@@ -63,7 +96,7 @@ class Schema:
         return schema._remembering(cells.take(spread(len(cells), roles.SAMPLE_ROWS)), decimal)
 
     def _remembering(self, sample: Cells, decimal: str | None) -> Self:
-        """With what these rows show of how each feature is written."""
+        """Return the schema with each feature's decimal mark, typical size and share of gaps in these rows."""
         seen = {}
         for form in find_formats(sample, [(column, column.name) for column in self.features], self.missing, decimal):
             cells, stray = read_column(sample, form, self.missing)
@@ -82,30 +115,35 @@ class Schema:
 
     @classmethod
     def from_json(cls, text: bytes, missing: Sequence[str], decimal: str | None) -> Self:
+        """Read what `to_json` wrote. A column that was stored without a decimal mark gets `decimal`."""
         return cls([Column(**{"decimal": decimal} | column) for column in json.loads(text)], missing)
 
     def to_json(self) -> bytes:
+        """Return the columns as JSON, for a model file."""
         return json.dumps([asdict(column) for column in self.columns]).encode()
 
     def names(self, wanted: Collection[str]) -> list[str]:
+        """Return the names of the columns that have one of the `wanted` roles."""
         return [column.name for column in self.columns if column.role in wanted]
 
     @cached_property
     def features(self) -> list[Column]:
+        """The columns that the detector learns from."""
         return [column for column in self.columns if column.role in roles.FEATURES]
 
     @cached_property
     def levels(self) -> NDArray:
-        """Each feature's number of categories; 0 for a number."""
+        """Each feature's number of categories, which is 0 for a column of numbers."""
         return np.array([max(len(c.categories), c.role == roles.CATEGORY) for c in self.features], int)
 
     @cached_property
     def order(self) -> NDArray:
-        """The features' indices by name, x2 before x10, so that a fit does not depend on the order of columns."""
+        """The features' indices, sorted by name with x2 before x10, so that the order of columns changes no fit."""
         keys = [(re.sub(r"\d+", lambda n: n[0].zfill(12), name_key(c.name)), c.name) for c in self.features]
         return np.array(sorted(range(len(keys)), key=keys.__getitem__))
 
     def describe(self) -> str:
+        """Return a line for each role that lists its columns."""
         present = dict.fromkeys([*roles.FEATURES, *(column.role for column in self.columns)])
         notes = dict.fromkeys(roles.FEATURES, "") | dict.fromkeys(roles.PASSED_THROUGH, " (passed through)")
         lines = [(role, self.names([role])) for role in present]
@@ -114,12 +152,32 @@ class Schema:
         )
 
     def matrix(self, cells: Cells, decimal: str | None = None, allow_empty: bool = False) -> NDArray:
-        """Rows × features: numbers, and categories as their indices or `UNSEEN`. A missing cell is NaN."""
+        """Return the matrix of a whole table. See `matrices`."""
         return next(self.matrices(lambda: [cells], decimal, allow_empty))[1]
 
     def matrices(
         self, chunks: Chunks, decimal: str | None, allow_empty: bool, kept: Collection[str] = ()
     ) -> Iterator[tuple[Cells, NDArray]]:
+        """Turn each chunk of a table into a matrix of its features.
+
+        Parameters
+        ----------
+        chunks : callable
+            Reads the table from its start. It is called a second time if a feature is empty in the first chunk.
+        decimal : str or None
+            The decimal mark, if the user has stated it.
+        allow_empty : bool
+            Whether a wholly empty feature, or a formula with no stored value, counts as missing and not as an error.
+        kept : collection of str, default=()
+            The columns that the user passes through to the scores.
+
+        Yields
+        ------
+        cells : Cells
+            The chunk.
+        X : ndarray of shape (rows, features)
+            The numbers, and for categories their indices or `UNSEEN`. A missing cell is NaN.
+        """
         forms: list[ColumnFormat] = []
         for index, cells in enumerate(chunks()):
             if index == 0:
@@ -135,7 +193,7 @@ class Schema:
             yield cells, X
 
     def locate(self, cells: Cells, kept: Collection[str] = ()) -> list[str]:
-        """What `cells` calls each feature. Only where one side has no names do positions count."""
+        """Return each feature's name in `cells`. Positions count only if one of the two tables has no names."""
         fitted, wanted = [column.name for column in self.columns], self.names(roles.FEATURES)
         nameless = fitted == positional_names(len(fitted))
         if nameless or cells.names == positional_names(len(cells.names)):
@@ -158,6 +216,7 @@ class Schema:
         return [str(here) for here in found.values()]
 
     def _check_formulas(self, cells: Cells, read: Collection[str]) -> None:
+        """Refuse a formula with no stored value in any column that is `read`, or that the fit did not ignore."""
         if cells.origins is None:
             return
         used = {name_key(name) for name in [*read, *(c.name for c in self.columns if c.role != roles.IGNORED)]}
@@ -168,7 +227,10 @@ class Schema:
             )
 
     def _check_empty(self, first: Cells, empty: list[ColumnFormat], chunks: Chunks) -> None:
-        """These features have no value in the `first` chunk. Look ahead for one, before any result is given."""
+        """Refuse the features that are `empty` in the first chunk, if they are so in all the others too.
+
+        This looks ahead in the table, so that the error comes before any result is written.
+        """
         if not empty:
             return
         rows = len(first)

@@ -1,4 +1,4 @@
-"""Which rows a label column calls anomalies."""
+"""Which rows are known anomalies, according to a label column or to the `y` of a fit."""
 
 import warnings
 from collections.abc import Collection
@@ -17,7 +17,26 @@ ANOMALOUS = {"anomaly", "anomalous", "outlier", "abnormal", "fraud", "attack", "
 
 
 def training_labels(cells: Cells, label: str | None, y: Any, decided: Collection[str]) -> tuple[list[str], NDArray]:
-    """The columns that hold the label, and each row's label from `label` or from `y`."""
+    """Find the labels of a fit, and the columns that hold them and so must not be features.
+
+    Parameters
+    ----------
+    cells : Cells
+        The training table.
+    label : str or None
+        The label column, as `read_labels` takes it.
+    y : array-like or None
+        A label for each row. If `label` is given too, both must mark the same rows.
+    decided : collection of str
+        The columns to which the user has given another role. They keep it, even if they equal `y`.
+
+    Returns
+    -------
+    columns : list of str
+        The label column, or the columns that `y` was made from.
+    labels : ndarray of float
+        1 for an anomaly, 0 for a normal row, and NaN for a row with no label.
+    """
     name, labels = read_labels(cells, label) if label else (None, np.zeros(len(cells)))
     if y is None:
         return [name] if name else [], labels
@@ -74,16 +93,12 @@ def _copies_of(labels: NDArray, cells: Cells) -> list[str]:
 
 
 def validation_anomalies(training: Cells, labels: NDArray, name: str, validation: Cells, label: str | None) -> NDArray:
-    """Return which validation rows the label column `name` marks, by the meaning that it had in training."""
-    if (
-        positional_names(len(training.names)) == training.names
-        or positional_names(len(validation.names)) == validation.names
-    ):
-        alike = len(training.names) == len(validation.names)
-        by_position = alike and sorted(training.names) != sorted(validation.names)
-        found = validation.names[training.names.index(name)] if by_position else name if alike else None
-    else:
-        found = validation.find(name)
+    """Return which validation rows the label column `name` marks as anomalies.
+
+    Each value means what it meant in the `training` table, whose rows have these `labels`. `label` is the user's
+    description of the column, if there is one. A table without that column has no anomalies.
+    """
+    found = _same_column(name, training, validation)
     if found is None:
         return np.zeros(len(validation), bool)
     known, keys = _keys(training, name), _keys(validation, found)
@@ -98,15 +113,42 @@ def validation_anomalies(training: Cells, labels: NDArray, name: str, validation
     return np.array([meanings[key] == 1 for key in keys], bool)
 
 
+def _same_column(name: str, training: Cells, other: Cells) -> str | None:
+    """Find a training column in another table, by its position if one of the two has no names."""
+    if all(each.names != positional_names(len(each.names)) for each in (training, other)):
+        return other.find(name)
+    if len(training.names) != len(other.names):
+        return None
+    return name if sorted(training.names) == sorted(other.names) else other.names[training.names.index(name)]
+
+
 def _keys(cells: Cells, name: str) -> list[str]:
+    """Return the category key of each row's cell in a column."""
     keys, rows = values.categories(cells.table[name])
     return [keys[row] for row in rows]
 
 
 def read_labels(cells: Cells, label: str) -> tuple[str, NDArray]:
-    """The column's name, and 1 for an anomaly, 0 for a normal row, NaN for no label.
+    """Read a label column, and raise a ValueError if it is unclear which of its values mark anomalies.
 
-    `label` is a column's name, or `name=value` with the values that mark anomalies, separated by commas.
+    Parameters
+    ----------
+    cells : Cells
+        The table.
+    label : str
+        The column's name, or "name=value" with the values that mark anomalies, separated by commas.
+
+    Returns
+    -------
+    name : str
+        The column's name as the table spells it.
+    labels : ndarray of float
+        1 for an anomaly, 0 for a normal row, and NaN for a row with no label.
+
+    Examples
+    --------
+    >>> read_labels(Cells.of({"Fraud": ["no", "no", "yes"]}), "fraud")
+    ('Fraud', array([0., 0., 1.]))
     """
     given, _, marks = (label, "", "") if cells.find(label) else label.partition("=")
     name = cells.require(given)
@@ -125,9 +167,10 @@ def read_labels(cells: Cells, label: str) -> tuple[str, NDArray]:
 
     if found <= NORMAL | ANOMALOUS or (len(found) == 2 and len(found & NORMAL) == 1):
         return name, marked(found - NORMAL)
-    if found == {"1", "-1"}:  # libraries disagree on the sign, but anomalies are the fewer
+    if found == {"1", "-1"}:  # libraries disagree on the sign, so the rarer value marks the anomalies
         readings = [marked({"1"}), marked({"-1"})]
     else:
+        # In a column such as is_normal, it is "no" that marks an anomaly.
         anomaly = "0" if name_key(name).removeprefix("is") in NORMAL else "1"
         words = {word for word in found if values.TRUTH.get(word) == anomaly}
         readings = [marked(words)] if found <= values.TRUTH.keys() else []

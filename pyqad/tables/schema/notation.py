@@ -1,4 +1,8 @@
-"""A fitted column: how the training table wrote it, and what a later table's cells mean by that."""
+"""How a table writes its values, so that a later table is read as the training table was.
+
+A `Column` remembers the training table's decimal mark, unit and categories. `find_formats` compares a later table with
+that, and `checked_column` reads its cells or names the first one whose meaning is in doubt.
+"""
 
 import re
 import warnings
@@ -16,29 +20,53 @@ from numpy.typing import NDArray
 from pyqad.tables.cells import STORED, Cells
 from pyqad.tables.schema import roles, values
 
-UNSEEN = -1
+UNSEEN = -1  # the index of a category that the training table did not have
 POINT_SEPARATORS = ("", ",", " ")  # with these, 1.234 has a decimal point unless something speaks against it
-# So many cells must show an unexpected decimal mark before it counts, and so large a share of the ambiguous cells.
+# An unexpected decimal mark counts only if at least 3 cells show it, and at least 5 for every 100 ambiguous cells.
 MIN_WITNESSES, MIN_WITNESS_SHARE = 3, 0.05
 
 
 @dataclass(frozen=True)
 class Column:
-    """The defaults say that nothing is known."""
+    """What a fit has learnt about one column. It is stored in the model file, and each default means "unknown".
+
+    Attributes
+    ----------
+    name : str
+        The column's name.
+    role : str
+        One of the roles in `roles`.
+    unit : str
+        The unit or currency that is written in its cells.
+    categories : list of str
+        The keys of its categories, in sorted order.
+    stated_unit : str
+        The unit that a row of units or a spreadsheet's format states.
+    decimal : str or None
+        Its decimal mark.
+    separator : str or None
+        The separator of the file that had this decimal mark.
+    magnitude : float
+        The median absolute value of its numbers other than zero.
+    binary : bool
+        Whether its numbers are all 0 or 1, so that a later table may write them as words.
+    gaps : float
+        The share of its cells that are missing.
+    """
 
     name: str
     role: str
-    unit: str = ""  # as its cells have it
+    unit: str = ""
     categories: list[str] = field(default_factory=list)
-    stated_unit: str = ""  # as a row of units or a spreadsheet's format has it
+    stated_unit: str = ""
     decimal: str | None = None
-    separator: str | None = None  # of the file that had this decimal mark
-    magnitude: float = 0.0  # the median size of its numbers other than zero
-    binary: bool = False  # whether its numbers are all 0 or 1
-    gaps: float = 1.0  # the share of its cells that are missing
+    separator: str | None = None
+    magnitude: float = 0.0
+    binary: bool = False
+    gaps: float = 1.0
 
     def index(self, key: str) -> int | None:
-        """Of a category, also if a later table spells the same number or truth value in another way."""
+        """Return a category's index, or None if it is unseen. A number or truth value may be spelt in another way."""
         if key in self._indices:
             return self._indices[key]
         return self._other_spellings.get(self._meaning(key))
@@ -60,7 +88,11 @@ class Column:
 
 
 def known_categories(data: pa.ChunkedArray, missing: Collection[str]) -> list[str]:
-    """Those of a training column. A word for a missing cell is one only where it may well mean something."""
+    """Return the sorted keys of a training column's categories.
+
+    A word that usually stands for a missing cell is a category where it may well mean something: "none" always, "NA"
+    beside codes such as "EU", and "-" beside "+".
+    """
     keys = set(values.categories(data)[0]) - set(map(values.category_key, missing))
     plain = keys - values.MISSING
     codes = any(re.fullmatch("[a-z]{2}|emea|apac|latam", key) for key in plain - values.TRUTH.keys())
@@ -71,20 +103,37 @@ def known_categories(data: pa.ChunkedArray, missing: Collection[str]) -> list[st
 
 
 def _holds_answers(keys: Collection[str]) -> bool:
-    """Whether categories are yes and no, with at most one more, such as "unknown". Elsewhere F and N are letters."""
+    """Whether the categories are yes and no, with at most one more, such as "unknown".
+
+    Only then are F and N truth values rather than letters.
+    """
     others = [key for key in keys if key not in values.TRUTH and key not in values.MISSING]
     both = {"0", "1"} <= {values.TRUTH.get(key) for key in keys}
     return not others or (both and len(others) == 1 and not values.looks_numeric(others[0]))
 
 
 class ColumnFormat(NamedTuple):
-    """Where a table has a column, and how it writes its numbers."""
+    """Where one particular table has a fitted column, and how it writes that column's numbers.
+
+    Attributes
+    ----------
+    column : Column
+        The fitted column.
+    name : str
+        What this table calls it.
+    unit : str
+        The unit that its cells may have.
+    decimal : str or None
+        The decimal mark, as `values.numbers` takes it.
+    doubt : str
+        If too few cells suggest a decimal mark to settle it, the text and the place of one of them.
+    """
 
     column: Column
     name: str
     unit: str = ""
     decimal: str | None = None
-    doubt: str = ""  # names a cell that suggests a decimal mark, where too few do so to settle it
+    doubt: str = ""
 
 
 def find_formats(
@@ -95,7 +144,26 @@ def find_formats(
     *,
     cautious: bool = True,
 ) -> list[ColumnFormat]:
-    """How these rows write each fitted column, which they know by the name beside it. `decimal` is the user's word."""
+    """Work out how a table writes each fitted column.
+
+    Parameters
+    ----------
+    cells : Cells
+        The table, or enough of its rows.
+    located : sequence of (Column, str)
+        Each fitted column, with the name that it has in this table.
+    missing : collection of str
+        The user's own words for a missing cell.
+    decimal : str, default=None
+        The decimal mark, if the user has stated it.
+    cautious : bool, default=True
+        Whether an unexpected decimal mark needs several cells that show it. If False, one is enough.
+
+    Returns
+    -------
+    list of ColumnFormat
+        One for each item of `located`.
+    """
     units, digits = {}, {}
     for column, name in located:
         if column.role != roles.NUMBER:
@@ -115,8 +183,8 @@ def find_formats(
 class _DecimalMarks:
     """Decides each column's decimal mark from what a table's cells show and from what the model remembers.
 
-    A cell such as 12.5 or 1.234,50 shows the mark, as it has only one reading. A cell such as 4.250 has two readings
-    that differ a thousandfold, so a slip of the pen in some other cell must never decide between them.
+    A cell such as 12.5 or 1.234,50 has only one reading, so it is a witness for its mark. A cell such as 4.250 is
+    ambiguous: its two readings differ a thousandfold. One mistyped witness must never decide between them.
     """
 
     def __init__(
@@ -188,7 +256,7 @@ class _DecimalMarks:
 
 
 def _unit(cells: Cells, column: Column, name: str, text: pa.ChunkedArray) -> str:
-    """The unit that this table's cells may have."""
+    """Return the unit that this table's cells may have. A stated unit that differs from the fitted one is an error."""
     known, stated = column.unit or column.stated_unit, cells.units.get(name)
     if known and stated and not values.same_unit(known, stated):
         raise ValueError(
@@ -204,7 +272,15 @@ def _unit(cells: Cells, column: Column, name: str, text: pa.ChunkedArray) -> str
 
 
 def read_column(cells: Cells, form: ColumnFormat, missing: Collection[str]) -> tuple[NDArray, NDArray]:
-    """Numbers, or categories as their indices or `UNSEEN`, with NaN for a missing cell; and the stray cells."""
+    """Read one column of a table, without raising an error for its stray cells.
+
+    Returns
+    -------
+    values : ndarray of float
+        The numbers, or for categories their indices or `UNSEEN`. A missing cell is NaN.
+    stray : ndarray of bool
+        Which cells have no clear meaning.
+    """
     column, data = form.column, cells.table[form.name]
     if column.role != roles.NUMBER:
         keys, rows = values.categories(data)
@@ -224,7 +300,7 @@ def read_column(cells: Cells, form: ColumnFormat, missing: Collection[str]) -> t
 
 
 def checked_column(cells: Cells, form: ColumnFormat, missing: Collection[str]) -> NDArray:
-    """`read_column`, or an error that names the first cell with no clear meaning."""
+    """Return the values of `read_column`, or raise a ValueError that names the first cell with no clear meaning."""
     numbers, stray = read_column(cells, form, missing)
     if stray.any():
         raise _error(cells, form, stray, _problem(cells.table[form.name].filter(stray)[:1], form))
@@ -234,7 +310,10 @@ def checked_column(cells: Cells, form: ColumnFormat, missing: Collection[str]) -
 
 
 def _check_percentages(cells: Cells, form: ColumnFormat, numbers: NDArray) -> None:
-    """12.5% is 0.125 in one table and 12.5 in another. Where the sign came or went, the numbers' size must agree."""
+    """Refuse numbers that have gained or lost a % sign since the fit, unless their size is as it was.
+
+    Without the sign, 12.5% is written as 0.125 in one table and as 12.5 in another.
+    """
     data, had_sign = cells.table[form.name], form.column.unit == "%"
     if values.is_numeric(data.type):
         has_sign = np.zeros(len(cells), bool)
@@ -243,13 +322,15 @@ def _check_percentages(cells: Cells, form: ColumnFormat, numbers: NDArray) -> No
     changed = (np.asarray(has_sign) != had_sign) & (np.abs(numbers) > 0)
     if changed.any():
         size, usual = np.median(np.abs(numbers[changed])), form.column.magnitude
-        larger, smaller = (size, usual) if had_sign else (usual, size)  # if the side with no sign is in percent
+        # If the numbers without the sign are really percentages, they are the larger ones.
+        larger, smaller = (size, usual) if had_sign else (usual, size)
         if larger > (2 if larger > 1 else 10) * smaller:
             problem = "lacks the % sign that" if had_sign else "has a % sign, unlike what"
             raise _error(cells, form, changed, f"{problem} the model's column has, so it may be off by 100 times")
 
 
 def _problem(cell: pa.ChunkedArray, form: ColumnFormat) -> str:
+    """Say what is wrong with a stray cell and what to do about it, as the end of a sentence about the cell."""
     text, unit = values.filled_text(cell, ()), form.column.unit or form.column.stated_unit
     digits = values.without_unit(text, form.unit)[0].as_py() or ""
     if any(re.match(pattern, digits) for pattern in values.NUMBER.values()) and "e" not in digits.lower():
@@ -258,7 +339,7 @@ def _problem(cell: pa.ChunkedArray, form: ColumnFormat) -> str:
                 f"has a decimal mark that is unclear: {form.doubt} suggests one, but is not enough to settle it. "
                 "Correct that cell if it is mistyped, or give --decimal . or ,"
             )
-        return "has a decimal mark that is unclear, or unlike the others'; correct it, or give --decimal . or ,"
+        return "has a decimal mark that is unclear, or unlike the other cells'. Correct it, or give --decimal . or ,"
     if unit and (found := values.units(text)) and unit not in found:
         return f"is not in {unit!r}, as the column is; convert it, or fit with --categorical or --ignore"
     return (

@@ -1,4 +1,4 @@
-"""Guessing what each column is for."""
+"""Guessing what each column is for, from its name and its cells."""
 
 import re
 from collections.abc import Collection
@@ -16,10 +16,11 @@ NUMBER, CATEGORY = "number", "category"
 IDENTIFIER, DATE, LABEL, LIKELY_LABEL = "identifier", "date", "label", "likely label"
 EMPTY, IGNORED = "empty", "ignored"
 FEATURES = (NUMBER, CATEGORY)
-PASSED_THROUGH = (IDENTIFIER, DATE, LABEL, LIKELY_LABEL)
+PASSED_THROUGH = (IDENTIFIER, DATE, LABEL, LIKELY_LABEL)  # these columns are copied to the scores
 
 SAMPLE_ROWS = 10_000
-MAX_CLASSES = 20
+MAX_CLASSES = 20  # a column with more distinct values is never guessed to be a label
+# Words in a column's name that hint at its role.
 CODE_WORDS = {"id", "uuid", "guid", "zip", "zipcode", "postcode", "phone"}
 SERIAL_WORDS = {"no", "nr", "number", "key", "index", "idx", "row", "#"}
 TIME_WORDS = {"date", "time", "timestamp", "datetime", "ts", "epoch"}
@@ -37,14 +38,36 @@ DATE_TEXT = (
 
 
 def sample(column: pa.ChunkedArray, missing: Collection[str]) -> pa.ChunkedArray:
-    """Some of the column's filled cells, as text."""
+    """Return up to `SAMPLE_ROWS` filled cells from all over a column, as text."""
     column = column.drop_null()
     text = values.filled_text(column.take(spread(len(column), SAMPLE_ROWS)), missing).drop_null()
     return text if len(text) else values.filled_text(column, missing).drop_null()
 
 
 def guess_role(name: str, column: pa.ChunkedArray, missing: Collection[str], leading: bool) -> str:
-    """`leading` says that no column before this one has a name."""
+    """Guess a column's role.
+
+    Parameters
+    ----------
+    name : str
+        The column's name.
+    column : pyarrow.ChunkedArray
+        Its cells.
+    missing : collection of str
+        The user's own words for a missing cell.
+    leading : bool
+        Whether no column before this one has a name, so that it may be the index that pandas or R has saved.
+
+    Returns
+    -------
+    str
+        One of the roles that this module names.
+
+    Examples
+    --------
+    >>> guess_role("price", pa.chunked_array([["$9.50", "$12.00"]]), (), leading=False)
+    'number'
+    """
     text = sample(column, missing)
     if not len(text):
         return EMPTY
@@ -57,19 +80,20 @@ def guess_role(name: str, column: pa.ChunkedArray, missing: Collection[str], lea
         unit = values.shared_prefix(text, amounts_only=True)
     digits = values.without_unit(text, unit)
     numeric = values.matches(digits, values.NUMBER["."]) | values.matches(digits, values.NUMBER[","])
-    if values.is_currency(unit):  # amounts in a second currency are an error, and no reason to drop the column
+    if values.is_currency(unit):  # a second currency must raise an error later, and not make the column text
         numeric |= values.matches(text, values.QUANTITY)
     whole = values.matches(text, r"^-?\d+(?:\.0+)?$")
     measured = numeric.mean() >= 0.5 and not pa.types.is_dictionary(column.type)
     distinct = len(pc.unique(text))
     series = values.numbers(text, ".", "", ())[0]
     row_names = leading and re.fullmatch(UNNAMED, name) and (whole.all() or not measured or _is_sorted(series))
-    if row_names or name.startswith("__index_level_"):  # as pandas and R save an index
+    if row_names or name.startswith("__index_level_"):  # this is how pandas and R save an index
         return IDENTIFIER
     if re.fullmatch(LABEL_NAME, name_key(name)) and distinct <= (2 if name_key(name) == "y" else MAX_CLASSES):
         return LIKELY_LABEL
     if DATE_WORDS.intersection(words) and ((series > SERIAL_DAYS[0]) & (series < SERIAL_DAYS[1])).all():
         return DATE
+    # Numbers of one length with leading zeros are codes, such as postcodes.
     padded = values.matches(text, r"^0\d{3,}$").any() and len(pc.unique(pc.utf8_length(text))) == 1
     if not measured or padded or (word in CODE_WORDS and (whole | ~numeric).all()):
         counts = pc.value_counts(values.filled_text(column, missing).drop_null()).field("counts").to_numpy()
@@ -88,7 +112,7 @@ def _is_sorted(series: NDArray) -> bool:
 
 
 def _counts_rows(series: NDArray) -> bool:
-    """Whether distinct whole numbers are serial ones. Measurements are neither so regular nor so long."""
+    """Whether distinct whole numbers are serial numbers: evenly spaced, or large, sorted and close together."""
     series = series[np.isfinite(series)]
     steps = np.diff(np.unique(series))
     regular = np.unique(steps, return_counts=True)[1].max() >= 0.8 * len(steps)

@@ -1,4 +1,8 @@
-"""What a cell means: a number, however it is written, a category, or nothing."""
+"""What a single cell means: a number, however it is written, a category, or nothing.
+
+Most functions take a whole column of Arrow text at once. Which decimal mark and unit apply to a column is decided in
+`notation`.
+"""
 
 import re
 from collections import Counter
@@ -24,7 +28,7 @@ TRUTH = dict.fromkeys(TRUE_WORDS.split(), "1") | dict.fromkeys(FALSE_WORDS.split
 
 SPACES = " \u00a0\u202f\u2009"
 GROUPING = SPACES + "'’"
-# Not any three capitals will do: "INV 1042" is an identifier. Codes that are also words, such as TOP, are left out.
+# The codes are listed because "INV 1042" is no amount. Those that are also common words, such as TOP, are left out.
 CURRENCY_CODES = (
     "AED AFN AMD AOA ARS AUD AZN BAM BDT BGN BHD BOB BRL BTC BWP BYN CAD CHF CLP CNY COP CRC CZK DKK DOP DZD EGP ETB "
     "EUR GBP GEL GHS GTQ HKD HNL HRK HUF IDR ILS INR IQD IRR ISK JMD JOD JPY KES KGS KHR KRW KWD KZT LBP LKR MAD MDL "
@@ -39,16 +43,18 @@ CURRENCY = (
 )
 SAME_CURRENCY = {"€": "EUR", "Euro": "EUR", "Euros": "EUR", "£": "GBP", "$": "USD", "US$": "USD", "$US": "USD"}
 SAME_CURRENCY |= {"R$": "BRL", "₹": "INR", "Kč": "CZK", "zł": "PLN"}
-EITHER = "either"  # as a decimal mark: nothing tells which it is, so a cell must have only one reading
+# This stands for a decimal mark that nothing has settled. A cell is then accepted only if it has a single reading.
+EITHER = "either"
 
 
 def _number_pattern(decimal: str, grouping: str) -> str:
     indian = rf"[1-9][0-9]?(?:[{grouping}][0-9]{{2}})+[{grouping}][0-9]{{3}}"  # 12,34,567
-    whole = rf"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{grouping}][0-9]{{3}})+{f'|{indian}' if ',' in grouping else ''})"
+    thousands = rf"[1-9][0-9]{{0,2}}(?:[{grouping}][0-9]{{3}})+"  # 1,234,567
+    whole = f"(?:[0-9]+|{thousands}|{indian})" if "," in grouping else f"(?:[0-9]+|{thousands})"
     return rf"^[+-]?(?:{whole}(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+)(?:[eE][+-]?[0-9]+)?$"
 
 
-# By decimal mark. None is how programs write numbers: with a point, and never a comma.
+# The pattern of a number, for each decimal mark. None is how programs write numbers: with a point and never a comma.
 NUMBER = {
     ".": _number_pattern(".", GROUPING + ","),
     ",": _number_pattern(",", GROUPING + "."),
@@ -56,7 +62,7 @@ NUMBER = {
 }
 AMBIGUOUS = r"^[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}$"  # a number under either mark, but not the same one
 DIGITS = rf"[0-9.,][0-9.,{GROUPING}]*"
-# The rand's R needs its space, as R10.4 is a code.
+# A number with a listed currency before it, or any short unit after it. The rand's R needs a space: R10.4 is a code.
 QUANTITY = (
     rf"^[-+−(]?(?:(?P<before>{CURRENCY}|R[{SPACES}])[{SPACES}]*[-+−(]?{DIGITS}[-–]?"
     rf"(?:\)?[{SPACES}]*(?P<code>{_CODE}))?"
@@ -73,19 +79,23 @@ PREFIXED = (
     rf"[{SPACES}]*[-+−(]?(?P<digits>{DIGITS})[-–]?\)?$"
 )
 AMOUNT = rf"^(?:(?:0|[1-9][0-9.,{GROUPING}]*)[.,][0-9]{{2}}|[1-9][0-9]{{0,2}}(?:,[0-9]{{2,3}})*,[0-9]{{3}})$"
+# These words come before numbers such as 2.10 that are no amounts.
 NO_CURRENCY = {"v", "ver", "version", "rev", "release", "no", "nr", "ref", "art", "sec", "section", "chapter", "item"}
 MIN_AMOUNTS = 10  # a column with fewer different ones may as well hold codes, such as the diagnosis R10.84
 
 
 def looks_numeric(cell: str) -> bool:
+    """Whether a cell looks like a number or an amount of money, with either decimal mark."""
     return _LOOKS_NUMERIC.fullmatch(cell.strip()) is not None
 
 
 def is_currency(unit: str) -> bool:
+    """Whether a unit is one of the listed spellings of a currency."""
     return re.fullmatch(CURRENCY, unit) is not None
 
 
 def same_unit(one: str, other: str) -> bool:
+    """Whether two units are equal, or are two spellings of one currency."""
     return _standard(one) == _standard(other)
 
 
@@ -99,10 +109,12 @@ def _standard(unit: str) -> str:
 
 
 def is_numeric(kind: pa.DataType) -> bool:
+    """Whether a column of this Arrow type holds numbers, which need no parsing."""
     return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
 
 
 def as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Return a column of any type as text."""
     try:
         return column.cast(pa.large_string())
     except (pa.ArrowNotImplementedError, pa.ArrowInvalid):  # lists, records and raw bytes
@@ -110,13 +122,14 @@ def as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def filled_text(column: pa.ChunkedArray, missing: Collection[str]) -> pa.ChunkedArray:
-    """Trimmed text, null where the cell says that it has no value."""
+    """Return a column as trimmed text, with null where a cell is in `MISSING` or among the user's `missing` words."""
     text = pc.utf8_trim_whitespace(as_text(column))
     markers = pa.array([*MISSING, *(marker.strip().lower() for marker in missing)], text.type)
     return pc.if_else(pc.is_in(pc.utf8_lower(text), markers), None, text)
 
 
 def matches(text: pa.ChunkedArray, pattern: str) -> NDArray:
+    """Return which cells match a regular expression. A null cell never does."""
     return pc.match_substring_regex(text, pattern).fill_null(False).to_numpy()
 
 
@@ -125,8 +138,8 @@ def _holds(text: pa.ChunkedArray, character: str) -> bool:
 
 
 def units(text: pa.ChunkedArray) -> dict[str, int]:
-    """How many of these cells have each currency or unit."""
-    if not matches(text, "[^-+0-9.,e]").any():  # far quicker, where a table has thousands of columns
+    """Count how many of these cells have each currency or unit."""
+    if not matches(text, "[^-+0-9.,e]").any():  # this quick test matters if a table has thousands of columns
         return {}
     parts = pc.extract_regex(text.filter(matches(text, QUANTITY)), QUANTITY).flatten()
     found = pc.utf8_trim_whitespace(pc.binary_join_element_wise(*parts, pa.scalar(" ", text.type)))
@@ -134,13 +147,16 @@ def units(text: pa.ChunkedArray) -> dict[str, int]:
 
 
 def common_unit(text: pa.ChunkedArray) -> str:
-    """The unit that nearly all of these filled cells have. Of amounts and percentages, half are enough."""
+    """Return the unit that nearly all of these filled cells have, or "".
+
+    For amounts of money and for percentages, half of the cells are enough.
+    """
     counts = units(text)
     if counts:
         text = text.filter(~matches(text, ACCOUNTING_ZERO))
     unit = max(sorted(counts), key=counts.__getitem__, default="")
     if unit.isalpha() and unit not in SAME_CURRENCY.values() and matches(text, r"^\pL+\d+$").all():
-        return ""  # codes, such as the room RM101
+        return ""  # these are codes, such as the room RM101
     if is_currency(unit) or unit == "%":
         return unit if sum(counts.values()) >= 0.5 * len(text) else ""
     return unit if counts.get(unit, 0) >= 0.9 * len(text) else ""
@@ -170,7 +186,7 @@ def unit_of_numbers(text: pa.ChunkedArray) -> str:
 
 
 def without_unit(text: pa.ChunkedArray, unit: str) -> pa.ChunkedArray:
-    """Without the unit, and with a plain minus in front for each way of writing a negative number."""
+    """Remove the unit from each cell, and write every negative number with a plain minus in front."""
     if unit:
         sign = _spellings(unit)
         zero = rf"^{sign}[{SPACES}]*[-–]$" + (rf"|^[-–][{SPACES}]*{sign}$" if is_currency(unit) else "")
@@ -194,14 +210,38 @@ def _spellings(unit: str) -> str:
 
 
 def decimal_votes(text: pa.ChunkedArray) -> int:
-    """How many more of these bare cells can only have a decimal point than can only have a decimal comma."""
+    """Count the cells that need a decimal point, less those that need a decimal comma. The unit must be removed."""
     return int(matches(text, NUMBER["."]).sum()) - int(matches(text, NUMBER[","]).sum())
 
 
 def numbers(
     column: pa.ChunkedArray, decimal: str | None, unit: str, missing: Collection[str]
 ) -> tuple[NDArray, NDArray]:
-    """The values, NaN where missing, and which cells hold something other than one finite number."""
+    """Read a column as numbers.
+
+    Parameters
+    ----------
+    column : pyarrow.ChunkedArray
+        The cells, as text or as numbers.
+    decimal : str or None
+        The decimal mark: a key of `NUMBER`, or `EITHER`.
+    unit : str
+        The unit or currency that the cells may have, or "".
+    missing : collection of str
+        The user's own words or numbers for a missing cell.
+
+    Returns
+    -------
+    values : ndarray of float
+        The numbers, with NaN for a missing cell.
+    stray : ndarray of bool
+        Which cells are filled, but hold something other than one finite number.
+
+    Examples
+    --------
+    >>> numbers(pa.chunked_array([["1.200,50 €", "(3 €)", "n/a", "ask"]]), ",", "€", ())
+    (array([1200.5,   -3. ,    nan,    nan]), array([False, False, False,  True]))
+    """
     if is_numeric(column.type) or pa.types.is_boolean(column.type):
         values, stray = column.cast(pa.float64(), safe=False).to_numpy(), np.zeros(len(column), bool)
     elif decimal == EITHER:
@@ -214,6 +254,7 @@ def numbers(
 
 
 def _parse_either(text: pa.ChunkedArray, unit: str, missing: Collection[str]) -> tuple[NDArray, NDArray]:
+    """Parse with both decimal marks. A cell that gives two different numbers counts as stray."""
     by_point, no_point = _parse(text, ".", unit, missing)
     if not _holds(text, ".") and not _holds(text, ","):
         return by_point, no_point
@@ -224,7 +265,7 @@ def _parse_either(text: pa.ChunkedArray, unit: str, missing: Collection[str]) ->
 
 def _parse(text: pa.ChunkedArray, decimal: str | None, unit: str, missing: Collection[str]) -> tuple[NDArray, NDArray]:
     if not missing and not (decimal == "," and _holds(text, ".")):
-        try:  # most columns need nothing more
+        try:  # a plain cast is enough for most columns, and far quicker
             plain = pc.if_else(pc.equal(text, ""), None, text)
             plain = pc.replace_substring(plain, ",", ".") if decimal == "," else plain
             return plain.cast(pa.float64()).to_numpy(), np.zeros(len(text), bool)
@@ -241,7 +282,7 @@ def _parse(text: pa.ChunkedArray, decimal: str | None, unit: str, missing: Colle
     digits = pc.replace_substring(digits, ",", ".")
     if unit != "%":
         return digits.cast(pa.float64()).to_numpy(), ~valid & text.is_valid().to_numpy()
-    # A spreadsheet stores 1.1% as 0.011. An exponent gives exactly that number, and a division does not.
+    # A spreadsheet stores 1.1% as 0.011. Parsing 1.1e-2 gives exactly that number, whereas dividing by 100 does not.
     percent, exponent = matches(text, "%"), matches(digits, "[eE]")
     digits = pc.if_else(percent & ~exponent, pc.replace_substring_regex(digits, r"(.)$", r"\1e-2"), digits)
     values = digits.cast(pa.float64()).to_numpy() / np.where(percent & exponent, 100, 1)
@@ -249,21 +290,21 @@ def _parse(text: pa.ChunkedArray, decimal: str | None, unit: str, missing: Colle
 
 
 def categories(column: pa.ChunkedArray) -> tuple[list[str], NDArray]:
-    """A key for each way that the column's cells are written, and each row's index among them."""
+    """Return the `category_key` of each distinct text in a column, and each row's index among those."""
     encoded = as_text(column).fill_null("").combine_chunks().dictionary_encode()
     return [category_key(text) for text in encoded.dictionary.to_pylist()], encoded.indices.to_numpy()
 
 
-@lru_cache(1 << 15)  # each chunk has much the same categories
+@lru_cache(1 << 15)  # the chunks of a file have much the same categories
 def category_key(text: str) -> str:
-    """One spelling for what programs write differently: True and 1, 007 and 7.0, Paris and PARIS."""
+    """Return one spelling for what programs write differently: True and 1, 007 and 7.0, Paris and PARIS."""
     key = tidy(text.strip().strip('"\0')).casefold()
     whole = re.fullmatch(r"(-?)0*([1-9][0-9]*|0)(?:[.,]0{1,2})?", key)
     return whole[1] + whole[2] if whole else {"true": "1", "false": "0"}.get(key, key)
 
 
 def plain_key(key: str) -> str:
-    """A category's key as a spreadsheet keeps it: 1,50 is 1.5, 19% is 0.19, and a date has no time of midnight."""
+    """Return a category's key as a spreadsheet keeps it: 1,50 is 1.5, 19% is 0.19, and a date has no time 00:00."""
     if number := re.fullmatch(r"(-?[0-9]*[.,]?[0-9]+(?:e[-+]?[0-9]{1,3})?) ?(%?)", key):
         return str(Decimal(number[1].replace(",", ".")).scaleb(-2 * len(number[2])).normalize())
     return re.sub(r"(?<=[0-9])[ t]00:00(?::00(?:\.0+)?)?$", "", key)
