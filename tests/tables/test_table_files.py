@@ -58,7 +58,11 @@ SAME = {
         f"amounts as {form}": prices(form.replace("9.50", "{:.2f}").format)
         for form in ("US $9.50", "USD $9.50", "$9.50 USD", "$9.50 CAD", "usd 9.50", "R9.50", "Euro 9.50", "руб. 9.50")
     },
-    **{f"{sign} before thousands": prices(f"{sign}{{:,.2f}}".format) for sign in ("Tk ", "ALL ", "৳", "रु ", "S/. ")},
+    **{
+        f"{sign} before thousands": prices(f"{sign}{{:,.2f}}".format)
+        for sign in ("Tk ", "ALL ", "৳", "रु ", "S/. ", "U.S. $", "د.إ ")
+    },
+    "a sign and a code": prices("MX$ {:.2f} mxn".format),
     "a currency, and totals": prices("Tk {:.2f}".format) + f"Total,,,Tk {TABLE['price'].sum():.2f},,,,,,\n",
     "euros after": prices(lambda x: f"{x:.2f}\u00a0€".replace(".", ",").replace(",00", ",-"), sep=";", decimal=","),
     "yes and no": CLEAN.replace("True", "ja").replace("False", "Nein"),
@@ -149,7 +153,7 @@ def test_a_file_with_an_unnamed_index_keeps_its_header(index, names, tmp_path):
         assert Schema.infer(cells, {}).columns[0].role == "identifier"
 
 
-@pytest.mark.parametrize("index", [range(50), [f"c{i}" for i in range(50)], pd.date_range("2024", periods=50)])
+@pytest.mark.parametrize("index", [range(50), [*range(25)] * 2, ["a", "b"] * 25, pd.date_range("2024", periods=50)])
 @pytest.mark.parametrize("names", [[1, 2, 3], [650, 450, 550], [0.5, 1.0, 2.0], [7, 3]])
 def test_numbers_above_an_unnamed_index_are_names(index, names, tmp_path):
     table = pd.DataFrame(np.random.default_rng(0).integers(9, size=(50, len(names))), index, names)
@@ -244,6 +248,8 @@ ROLES = [
     ("comment", [f"text {i}" for i in range(100)], "identifier"),
     ("store_id", RNG.integers(5, size=100), "category"),
     ("invoice", [f"INV {i}" for i in RNG.permutation(100)], "identifier"),
+    ("fee", [f"Tk {i:,}" for i in RNG.integers(2000, size=100)], "number"),
+    ("fee", [f"₡{i}" for i in RNG.integers(2000, size=100)], "number"),
     ("part", [f"A{i}" for i in 1000 + RNG.permutation(100)], "identifier"),
     ("firmware", [f"v{i / 100:.2f}" for i in 100 + RNG.permutation(100)], "identifier"),
     ("item code", [f"K{i / 100:.2f}" for i in 100 + RNG.permutation(100)], "identifier"),

@@ -16,6 +16,7 @@ from pyqad.tables.schema.values import CURRENCY, MISSING, looks_numeric
 
 HEAD_ROWS = 200  # the layout is decided from so many rows at the top
 UNIT_ROWS = 30  # so many rows show which columns hold numbers, and so may have a unit
+MIN_REPEATING_INDEX_ROWS = 20
 Row = Sequence[str]
 UNIT = re.compile(
     rf"[\[(].+[\])]|{CURRENCY}|.*(?:[%‰°µμΩ²³]|\w/\w).*|[kMGmcdnh]?(?:m[23]?|g|s|l|L|V|A|Wh?|Hz|Pa|Nm?|J|B|bar|mol)"
@@ -113,9 +114,11 @@ def find_header(rows: Sequence[Row], expected: Collection[str]) -> int | None:
         # fewer. In a tie, the row that no blank row follows wins, as the details of an export end with one.
         return max(above, key=lambda i: (names(grid[i]), bool(numeric) and i + 1 in grid, -i))
     assert first is not None
-    below = [grid[i] for i in grid if i > first]
-    row_names = [[row[j] for j in used[: unnamed(grid[first])]] for row in below]
-    return first if _is_an_index(row_names) or _names_are_numbers(grid[first], below, numeric) else None
+    top, below = grid[first], [grid[i] for i in grid if i > first]
+    row_names = [[row[j] for j in used[: unnamed(top)]] for row in below]
+    filled = [top[j] for j in numeric if top[j]]
+    above_an_index = len(set(filled)) == len(filled) and _is_an_index(row_names)
+    return first if above_an_index or _names_are_numbers(top, below, numeric) else None
 
 
 def _row_with_names(rows: Sequence[Row], expected: Collection[str]) -> int | None:
@@ -137,7 +140,10 @@ def _row_with_names(rows: Sequence[Row], expected: Collection[str]) -> int | Non
 
 def _is_an_index(rows: Sequence[Row]) -> bool:
     """Whether these cells, which stand under an empty name, identify their rows as an index does."""
-    if not rows or not rows[0] or not all(map(all, rows)) or len(set(map(tuple, rows))) < len(rows):
+    if not rows or not rows[0] or not all(map(all, rows)):
+        return False
+    # An index may repeat itself. In a long column it is still likelier than data whose only gap is the first cell.
+    if len(rows) < MIN_REPEATING_INDEX_ROWS and len(set(map(tuple, rows))) < len(rows):
         return False
     return all(
         all(cell.isdecimal() or not looks_numeric(cell) for cell in column) or (len(column) > 4 and _rises(column))

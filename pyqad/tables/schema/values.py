@@ -35,10 +35,10 @@ CURRENCY_CODES = (
     "MKD MMK MNT MUR MXN MYR MZN NAD NGN NIO NOK NPR NZD OMR PAB PEN PHP PKR PLN PYG QAR RMB RON RSD RUB RWF SAR SEK "
     "SGD THB TND TRY TTD TWD TZS UAH UGX USD UYU UZS VES VND XAF XCD XOF XPF ZAR ZMW"
 )
-CURRENCY_SIGNS = "$€£¥₹₩₽₺₪₫₴₦₱฿¢￥"
+CURRENCY_SIGNS = "$£¥¢￥฿৳֏៛\u20a0-\u20c0"  # the range is Unicode's block of currency signs, such as € and ₹
 _CODE = "|".join(CURRENCY_CODES.split())
 CURRENCY = (
-    rf"(?:[{CURRENCY_SIGNS}][{SPACES}]?(?:{_CODE}|US|CA|AU|NZ)|(?:[A-Z]{{2,3}}[{SPACES}]|[A-Z]{{0,3}})[{CURRENCY_SIGNS}]"
+    rf"(?:(?:[A-Z]{{2,3}}[{SPACES}]|[A-Z]{{0,3}})[{CURRENCY_SIGNS}](?:[{SPACES}]?(?i:{_CODE}|US|CA|AU|NZ))?"
     rf"|{_CODE}|(?i:usd|euros?|eur|gbp)|(?:[kK]r|S?Fr|Rs|Rp|RM|KSh|Ksh|Kč|zł|Ft|lei|TL|S/)\.?)"
 )
 SAME_CURRENCY = {"€": "EUR", "Euro": "EUR", "Euros": "EUR", "£": "GBP", "$": "USD", "US$": "USD", "$US": "USD"}
@@ -65,7 +65,7 @@ DIGITS = rf"[0-9.,][0-9.,{GROUPING}]*"
 # A number with a listed currency before it, or any short unit after it. The rand's R needs a space: R10.4 is a code.
 QUANTITY = (
     rf"^[-+−(]?(?:(?P<before>{CURRENCY}|R[{SPACES}])[{SPACES}]*[-+−(]?{DIGITS}[-–]?"
-    rf"(?:\)?[{SPACES}]*(?P<code>{_CODE}))?"
+    rf"(?:\)?[{SPACES}]*(?P<code>(?i:{_CODE})))?"
     rf"|{DIGITS}(?:[-–)][{SPACES}]+)?(?P<after>[^0-9.,:()\-–{GROUPING}][^0-9()]{{0,6}}))\)?$"
 )
 _LOOKS_NUMERIC = re.compile(
@@ -75,10 +75,11 @@ _LOOKS_NUMERIC = re.compile(
 ACCOUNTING_ZERO = rf"^(?:[^-–0-9]{{1,8}}[{SPACES}]*[-–]|[-–][{SPACES}]*{CURRENCY})$"  # "$ -", as Excel shows it
 # There are too many ways to write a currency to list them. Any short word will do, if amounts of money follow it.
 PREFIXED = (
-    rf"^[-+−(]?(?P<prefix>\pL[\pL\pM]{{0,7}}[./]{{0,2}}[{SPACES}]?\p{{Sc}}?|\p{{Sc}})"
+    rf"^[-+−(]?(?P<prefix>\pL[\pL\pM./]{{0,8}}[{SPACES}]?\p{{Sc}}?|\p{{Sc}})"
     rf"[{SPACES}]*[-+−(]?(?P<digits>{DIGITS})[-–]?\)?$"
 )
-AMOUNT = rf"^(?:(?:0|[1-9][0-9.,{GROUPING}]*)[.,][0-9]{{2}}|[1-9][0-9]{{0,2}}(?:,[0-9]{{2,3}})*,[0-9]{{3}})$"
+WITH_CENTS = rf"^(?:0|[1-9][0-9.,{GROUPING}]*)[.,][0-9]{{2}}$"
+WITH_THOUSANDS = r"^[1-9][0-9]{0,2}(?:,[0-9]{2,3})*,[0-9]{3}(?:$|\.)"
 # These words come before numbers such as 2.10 that are no amounts.
 NO_CURRENCY = {"v", "ver", "version", "rev", "release", "no", "nr", "ref", "art", "sec", "section", "chapter", "item"}
 MIN_AMOUNTS = 10  # a column with fewer different ones may as well hold codes, such as the diagnosis R10.84
@@ -176,7 +177,8 @@ def shared_prefix(text: pa.ChunkedArray, *, amounts_only: bool = False) -> str:
     if count < 0.9 * (~matches(text, ACCOUNTING_ZERO)).sum():
         return ""
     varied = len(pc.unique(digits)) >= min(MIN_AMOUNTS, len(digits))
-    money = varied and matches(digits, AMOUNT).mean() > 0.5 and prefix.strip(".").lower() not in NO_CURRENCY
+    amounts = matches(digits, WITH_CENTS).mean() > 0.5 or matches(digits, WITH_THOUSANDS).mean() > 0.1
+    money = varied and amounts and prefix.strip(".").lower() not in NO_CURRENCY
     return prefix if money or not amounts_only else ""
 
 
