@@ -313,6 +313,16 @@ def float64_by_default():
         torch.set_default_dtype(torch.float32)
 
 
+@contextmanager
+def rough_products():
+    torch.set_float32_matmul_precision("medium")
+    try:
+        yield
+        assert torch.get_float32_matmul_precision() == "medium"
+    finally:
+        torch.set_float32_matmul_precision("highest")
+
+
 @pytest.mark.parametrize(
     "mode",
     [
@@ -321,8 +331,9 @@ def float64_by_default():
         lambda: torch.autocast("cpu", torch.bfloat16),
         lambda: torch.device("meta"),
         float64_by_default,
+        rough_products,
     ],
-    ids=["inference_mode", "no_grad", "autocast", "default device", "default dtype"],
+    ids=["inference_mode", "no_grad", "autocast", "default device", "default dtype", "rough products"],
 )
 @pytest.mark.parametrize("name", ["maf-published", "ffjord", "spn", "svdd-soft", "pca"])
 def test_the_callers_torch_modes_change_nothing(name, mode):

@@ -4,14 +4,12 @@ import argparse
 import inspect
 import re
 import shutil
-from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
-from unittest import mock
 
 from pyqad.catalogue import ENTRIES
-from pyqad.cli import main
+from pyqad.cli import build_parser
 
 MODULES = ("pyqad", "pyqad.analysis", "pyqad.nodes", "pyqad.bridge")
 
@@ -31,11 +29,8 @@ def write_reference(folder: Path) -> None:
 
 
 def command_parsers() -> dict[str, argparse.ArgumentParser]:
-    """Give the parser of each command of `pyqad`, by stopping `main` as it is about to parse."""
-    stop = mock.patch.object(argparse.ArgumentParser, "parse_args", autospec=True, side_effect=SystemExit)
-    with stop as parse_args, suppress(SystemExit):
-        main([])
-    (commands,) = (each.choices for each in parse_args.call_args.args[0]._actions if isinstance(each.choices, dict))
+    """Give the parser of each command of `pyqad`."""
+    (commands,) = (each.choices for each in build_parser()._actions if isinstance(each.choices, dict))
     return commands
 
 

@@ -1,7 +1,8 @@
 """Where a stack runs, in which of PyTorch's modes, and how much of it fits there."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
 
 import psutil
 import torch
@@ -83,8 +84,12 @@ def default_torch_state() -> Iterator[None]:
         if (dtype := torch.get_default_dtype()) != torch.float32:
             modes.callback(torch.set_default_dtype, dtype)
             torch.set_default_dtype(torch.float32)
-        for products in (torch.backends.mkldnn.matmul, torch.backends.cuda.matmul):  # type: ignore[attr-defined]
-            if (precision := products.fp32_precision) not in ("none", "ieee"):
-                modes.callback(setattr, products, "fp32_precision", precision)
-                products.fp32_precision = "ieee"
+        switches: list[Any] = [torch.backends.mkldnn.matmul, torch.backends.cuda.matmul]  # type: ignore[attr-defined]
+        if any(switch.fp32_precision not in ("none", "ieee") for switch in switches):
+            for switch in switches:
+                modes.callback(setattr, switch, "fp32_precision", switch.fp32_precision)
+            # An older switch must agree with these, and cannot be read if the caller has set only these.
+            with suppress(RuntimeError):
+                modes.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+            torch.set_float32_matmul_precision("highest")
         yield
