@@ -88,8 +88,9 @@ def default_torch_state() -> Iterator[None]:
         if any(switch.fp32_precision not in ("none", "ieee") for switch in switches):
             for switch in switches:
                 modes.callback(setattr, switch, "fp32_precision", switch.fp32_precision)
-            # An older switch must agree with these, and cannot be read if the caller has set only these.
-            with suppress(RuntimeError):
+            with suppress(RuntimeError):  # an older switch must agree with these, unless the caller has mixed them
                 modes.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
-            torch.set_float32_matmul_precision("highest")
+                torch.set_float32_matmul_precision("highest")
+            for switch in switches:
+                switch.fp32_precision = "ieee"
         yield
