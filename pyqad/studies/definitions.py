@@ -48,7 +48,9 @@ class Definition:
 
     def __init__(self, factory: Factory, space: Space) -> None:
         self._parts = parts_of(factory, space)
-        self._prints = [_BEFORE_FITS.get(each.digest, each) for each in map(Fingerprint, self._parts)]
+        self._texts = [value for value in _listed_values(space) if isinstance(value, str)]
+        prints = (Fingerprint(part, self._texts) for part in self._parts)
+        self._prints = [_BEFORE_FITS.get(each.digest, each) for each in prints]
         model, *values = self._prints
         self._labels = {id(part): _label(part, each) for part, each in zip(self._parts[1:], values, strict=True)}
         code_in_space = sorted(set().union(*(each.code for each in values)))
@@ -63,7 +65,7 @@ class Definition:
         """Call after fits that may have run in this process."""
         for part, before in zip(self._parts, self._prints, strict=True):
             with suppress(RecursionError):  # the next study then says so
-                _BEFORE_FITS[Fingerprint(part).digest] = before
+                _BEFORE_FITS[Fingerprint(part, self._texts).digest] = before
 
     def packed(self, task: Any) -> tuple[bytes, Proof]:
         """A task of this model for a worker, which imports the user's modules unless they are sent whole."""
@@ -102,9 +104,13 @@ def parts_of(factory: Factory, space: Space) -> list[Any]:
 
 
 def objects_in(space: Space) -> Iterator[Any]:
+    return (value for value in _listed_values(space) if not _is_plain(value))
+
+
+def _listed_values(space: Space) -> Iterator[Any]:
     for values in space.values():
         if isinstance(values, Sequence | np.ndarray) and not isinstance(values, range):
-            yield from (value for value in values if not _is_plain(value))
+            yield from values
 
 
 def own_copy(value: Any) -> Any:

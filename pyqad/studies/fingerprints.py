@@ -15,7 +15,7 @@ import os
 import sys
 import weakref
 from collections import defaultdict, deque
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping, Set
 from enum import Enum
 from functools import cached_property
 from importlib import import_module
@@ -32,6 +32,7 @@ from pyqad.catalogue import REVISIONS
 from pyqad.digests import digest
 from pyqad.registry import registered_name
 from pyqad.spaces import SPACE_ATTRIBUTES
+from pyqad.studies import lookups
 from pyqad.studies.packages import is_pyqad, is_users, release_of, top_level
 from pyqad.studies.tallies import tallies_in
 
@@ -66,12 +67,12 @@ class Fingerprint:
     packages : the versions of the installed packages that were reached.
     """
 
-    def __init__(self, root: Any) -> None:
+    def __init__(self, root: Any, texts: Iterable[str] = ()) -> None:
         # A search space chooses among runs and decides none, unless the model reads it. So a larger one keeps them.
         spaces = set(SPACE_ATTRIBUTES.values())
-        walk = _Walk(root, ignored=spaces)
+        walk = _Walk(root, texts, ignored=spaces)
         if (tallies := walk.tallies()) or spaces & walk.words:
-            walk = _Walk(root, tallies, spaces - walk.words)
+            walk = _Walk(root, texts, tallies, spaces - walk.words)
         self.digest = digest(walk.description, walk.units, walk.packages)
         self.code = {*map(digest, walk.units), *map(digest, walk.packages.items())}
         self.names = sorted(name for name in walk.names if _has_file(name[0]))
@@ -94,12 +95,20 @@ class _Walk:
     """Describes objects as nested lists. Functions and classes are numbered units, so they may refer to each other."""
 
     def __init__(
-        self, root: Any, tallies: Set[Name] = frozenset(), ignored: Set[str] = frozenset(), deep: bool = True
+        self,
+        root: Any,
+        texts: Iterable[str] = (),
+        tallies: Set[Name] = frozenset(),
+        ignored: Set[str] = frozenset(),
+        deep: bool = True,
     ) -> None:
         self.units: list[Any] = []
         self.names: set[Name] = set()
         self.packages: dict[str, str | None] = {}
         self.words: set[str] = set()  # the names that the code uses
+        self._texts = set(texts)  # any of them may be the name of a module
+        self._reads_module_table = self._computes_imports = False
+        self._skipped_submodules: dict[str, ModuleType] = {}
         self._tallies, self._ignored = tallies, ignored
         self._numbers: dict[int, tuple[int, Any]] = {}  # the object is kept, so that its id stays its own
         self._waiting: deque[Any] = deque()
@@ -109,6 +118,27 @@ class _Walk:
         self.description = self.describe(root)
         while deep and self._waiting:
             self.units.append(self._unit(self._waiting.popleft()))
+            if not self._waiting and (picked := [each for each in self._pickable() if id(each) not in self._numbers]):
+                self.units.append(list(map(self.describe, picked)))
+        if deep and self._computes_imports:
+            self.units.append(lookups.source_digests(self._possible_module_names()))
+
+    def _pickable(self) -> Iterator[Any]:
+        """Yield the user's modules and classes that the code seen so far could pick by a computed name."""
+        picks_attributes = bool(self.words & lookups.WAYS_TO_AN_ATTRIBUTE)
+        for name, submodule in sorted(self._skipped_submodules.items()):
+            if picks_attributes or name.rpartition(".")[2] in self.words:
+                yield submodule
+        if self._reads_module_table or self._computes_imports or self.words & lookups.WAYS_TO_A_MODULE:
+            yield from lookups.loaded_modules_named(self._possible_module_names())
+        if "__subclasses__" in self.words:
+            for base in [value for _, value in self._numbers.values() if isinstance(value, type)]:
+                yield from sorted(type.__subclasses__(base), key=lambda each: (each.__module__, each.__qualname__))
+
+    def _possible_module_names(self) -> set[str]:
+        if self.words & {"__module__", *lookups.WAYS_TO_A_MODULE}:
+            return self._texts | {_module_of(value) for _, value in self._numbers.values()}
+        return self._texts
 
     def tallies(self) -> set[Name]:
         files = self._functions.items()
@@ -118,7 +148,11 @@ class _Walk:
         if type(value) in SCALARS:
             return repr(value)
         if type(value) is str or isinstance(value, PurePath):  # a project may move, with the files beside its code
+            self._texts.add(str(value))
             return [str(value).removeprefix(self._folder)]
+        if value is sys.modules:
+            self._reads_module_table = True
+            return "sys.modules"
         if isinstance(value, type | FunctionType | ModuleType):
             return self._reference(value)
         if is_pyqad(_module_of(type(value))) and hasattr(value, "defined_by"):
@@ -191,11 +225,9 @@ class _Walk:
                 return _hashed(Path(file).read_bytes())
             # Which submodules a package holds depends on what has been imported, so only those in use count.
             unused = {key for key, each in vars(value).items() if isinstance(each, ModuleType)} - self.words
-            own = {
-                key: each
-                for key, each in vars(value).items()
-                if not (key in unused and f"{module}.{key}" in sys.modules)
-            }
+            skipped = {key for key in unused if f"{module}.{key}" in sys.modules}
+            self._skipped_submodules |= {f"{module}.{key}": vars(value)[key] for key in skipped}
+            own = {key: each for key, each in vars(value).items() if key not in skipped}
             self.names.add((module, ""))
             return self._members(module, own)
         if isinstance(value, type):
@@ -216,6 +248,7 @@ class _Walk:
         for code in _with_nested(function.__code__):
             self._functions[module, code.co_filename].add(code.co_name)
             self.words.update(code.co_names)
+            self._reads_module_table |= lookups.reads_module_table(function, code)
             steps = [step for step in dis.get_instructions(code) if step.opname not in LAYOUT_OPERATIONS]
             reached += [self._steps(code, steps), list(self._globals(function, steps)), self._imports(function, steps)]
             if {"globals", "eval", "exec"} & set(code.co_names):  # it may reach anything in its module
@@ -252,10 +285,14 @@ class _Walk:
         """The global variables that the code reads. Of `module.name`, only that name counts."""
         for index, step in enumerate(steps):
             module, name = _module_of(function), step.argval
-            if step.opname in ("LOAD_GLOBAL", "LOAD_NAME") and name in function.__globals__.keys() - BOOKKEEPING:
+            if step.opname not in ("LOAD_GLOBAL", "LOAD_NAME"):
+                continue
+            if name in ("__name__", "__package__", "__spec__"):
+                self._texts.add(module)
+            if name in function.__globals__.keys() - BOOKKEEPING:
                 value = function.__globals__[name]
                 for access in takewhile(lambda each: each.opname in ("LOAD_ATTR", "LOAD_METHOD"), steps[index + 1 :]):
-                    if not (_is_followed(value) and hasattr(value, access.argval)):
+                    if access.argval == "__dict__" or not (_is_followed(value) and hasattr(value, access.argval)):
                         break
                     module, name, value = value.__name__, access.argval, getattr(value, access.argval)
                     if is_users(module):
@@ -269,9 +306,11 @@ class _Walk:
             if step.opname == "IMPORT_NAME":
                 level, names = steps[index - 2].argval, steps[index - 1].argval
                 wanted.append(("." * level + step.argval, names or ()))
-            elif step.argval in ("import_module", "__import__") and step.opcode in dis.hasname:
-                texts = (each.argval for each in steps[index + 1 : index + 3] if isinstance(each.argval, str))
-                wanted += [(text, ()) for text in texts]
+        for called in lookups.imports_by_call(function, steps):
+            if called is None:
+                self._computes_imports = True
+            else:
+                wanted.append((called, ()))
         return [self._imported(name, names, function.__globals__.get("__package__")) for name, names in wanted]
 
     def _imported(self, name: str, names: tuple[str, ...], package: str | None) -> Any:

@@ -31,6 +31,9 @@ HELPERS = {
     "kit/__init__.py": "from . import part",
     "kit/part.py": "def value():\n    from .deep import VALUE\n    return VALUE",
     "kit/deep.py": "VALUE = SIGN",
+    "relay.py": "from helpers import value",
+    "picker.py": "import sys\ndef pick(module, name): return getattr(sys.modules[module], name)",
+    "script.py": "raise SystemExit('a script must never be imported')",
 }
 
 
@@ -97,6 +100,28 @@ EDITS = {
     "subclass of scikit-learn's": "from sklearn.covariance import EllipticEnvelope as E\n"
     "class M(E):\n    def score_samples(self, X): return -(SIGN) * X[:, 0]",
 }
+# These pick their helper by a name that is only known when they run.
+OWN = "import importlib, inspect, pkgutil, sys\nNAME = 'value'\ndef value(): return SIGN"
+OTHERS = "import importlib, pkgutil, sys\nNAME = 'value'"
+LOOKUPS = {
+    "own module from sys.modules": returning("getattr(sys.modules[__name__], NAME)()", OWN),
+    "own module through the class": returning("vars(sys.modules[self.__module__])[NAME]()", OWN),
+    "own module from importlib": returning("getattr(importlib.import_module(__name__), NAME)()", OWN),
+    "own module from inspect": returning("getattr(inspect.getmodule(self), NAME)()", OWN),
+    "own module in a helper": returning("pick(__name__, NAME)()", OWN + "\nfrom picker import pick"),
+    "globals of a frame": returning("inspect.currentframe().f_globals[NAME]()", OWN),
+    "globals of a function": returning("self.fit.__globals__[NAME]()", OWN),
+    "sys.modules by another name": returning("known[__name__].value()", OWN + "\nfrom sys import modules as known"),
+    "other module from sys.modules": returning("sys.modules['helpers'].value()", "import helpers, sys"),
+    "vars of a module": returning("vars(helpers)['value']()", "import helpers"),
+    "__dict__ of a module": returning("helpers.__dict__['value']()", "import helpers"),
+    "submodule by name": returning("getattr(kit, 'pa' + 'RT'.lower()).value()", "import kit"),
+    "computed import": having("home = 'relay'", "importlib.import_module(self.home).value()", OTHERS),
+    "computed submodule": having("home = 'deep'", "importlib.import_module(f'kit.{self.home}').VALUE", OTHERS),
+    "dotted path": having("mode = 'script'", "pkgutil.resolve_name('helpers:value')()", OTHERS),
+    "subclass by name": returning("B.__subclasses__()[0].s", "class B: pass\nclass C(B):\n    s = SIGN"),
+}
+EDITS |= LOOKUPS
 RESTLESS = '''
 import abc, dataclasses, functools, logging, re, threading
 from os import environ
@@ -144,7 +169,7 @@ def project(tmp_path, monkeypatch):
     (tmp_path / "kit").mkdir()
 
     def forget():
-        for name in ("mine", "helpers", "kit", "kit.part", "kit.deep"):
+        for name in ("mine", "helpers", "kit", "kit.part", "kit.deep", "relay", "picker"):
             sys.modules.pop(name, None)
         importlib.invalidate_caches()
 
@@ -175,6 +200,28 @@ def test_an_edit_anywhere_gives_new_results_and_undoing_it_the_old(project, tmp_
     assert found[0] == found[2] == pytest.approx(1 - found[1])
     assert found[0] > 0.9
     assert len(pyqad.read_results(tmp_path / "out")) == 2
+
+
+@pytest.mark.parametrize("kind", ["own module from sys.modules", "computed import", "submodule by name"])
+def test_a_model_that_picks_by_name_runs_on_workers_and_resumes(project, tmp_path, kind):
+    project(LOOKUPS[kind])
+    assert auc(tmp_path, workers=2) == auc(tmp_path) > 0.9
+    assert len(pyqad.read_results(tmp_path / "out")) == 1
+
+
+def test_a_module_that_the_search_space_names_counts(project, tmp_path):
+    members = "def __init__(self, home): self.home = home"
+    for sign in (1, -1):
+        project(having(members, "importlib.import_module(self.home).value()", OTHERS), sign)
+        assert (auc(tmp_path, space={"M": {"home": ["helpers"]}}) > 0.5) == (sign > 0)
+
+
+def test_asking_whether_a_package_is_loaded_draws_in_no_other_code(project):
+    digests = set()
+    for sign in (1, -1):
+        project(returning("'torch' in sys.modules", OWN), sign)
+        digests.add(definition())
+    assert len(digests) == 1
 
 
 def test_comments_layout_unused_code_and_the_search_space_are_no_edit(project):
