@@ -7,7 +7,6 @@ from pyqad.analysis.selection import select as select
 from pyqad.circuits import SPN as SPN
 from pyqad.circuits import SPTN as SPTN
 from pyqad.data.datasets import Dataset as Dataset
-from pyqad.data.datasets import load_dataset as load_dataset
 from pyqad.data.datasets import uniform_anomalies as uniform_anomalies
 from pyqad.detectors.auto import AutoDetector as AutoDetector
 from pyqad.detectors.baselines import IForest as IForest
@@ -28,7 +27,8 @@ from pyqad.protocol import Detector as Detector
 from pyqad.protocol import fit_many as fit_many
 from pyqad.store.folder import read_arrays as read_arrays
 from pyqad.store.folder import read_results as read_results
-from pyqad.studies.run import study as study
+from pyqad.studies.datasets import load_dataset as load_dataset
+from pyqad.study_api import study as study
 from pyqad.tables.detector import TableDetector as TableDetector
 
 __version__: str

@@ -1,8 +1,8 @@
-"""The words that records, hosts and commands share. Nothing is imported, so that `pyqad --help` stays quick."""
+"""The names that records, hosts and commands share. This module imports nothing, so `pyqad --help` stays quick."""
 
 BUILTIN, GENERATIVEAD = HOSTS = ("builtin", "generativead")
 SCALINGS = ("train", "upstream")
-NATIVE_PREFIX = "native-"  # of the names of GenerativeAD.jl's own models
+NATIVE_PREFIX = "native-"  # the names of GenerativeAD.jl's own models begin with this
 
 RETRY_HINT = (
     "Runs that failed on a limit are done again once it is higher, "

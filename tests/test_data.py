@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 import pyqad
 from pyqad.data import loda
 from pyqad.data.bundled import BUNDLED
-from pyqad.data.datasets import load_datasets
 from pyqad.data.splits import split_dataset
 from pyqad.scaling import Scaler
+from pyqad.studies.datasets import load_datasets
 
 NUMBERED = pyqad.Dataset("numbered", np.arange(103.0)[:, None], 1000 + np.arange(41.0)[:, None])
 

@@ -17,8 +17,7 @@ import pyqad
 from pyqad import files
 from pyqad.bridge.importing import import_results
 from pyqad.store import reading
-from pyqad.store.folder import Store
-from pyqad.store.status import read_status
+from pyqad.store.folder import Store, read_status
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 STALE = errno.ESTALE, "Stale file handle"

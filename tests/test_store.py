@@ -12,9 +12,8 @@ from hypothesis import strategies as st
 import pyqad
 from pyqad.evaluation.metrics import compute_metrics
 from pyqad.evaluation.records import COLUMNS, PARTS, Identity, Scored, failed_record, scored_record
-from pyqad.store.folder import Store
+from pyqad.store.folder import Store, read_status
 from pyqad.store.pieces import VERSION
-from pyqad.store.status import read_status
 
 
 def identity(seed):

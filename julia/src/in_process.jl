@@ -1,4 +1,4 @@
-# The transport within one process. PythonCall is no dependency, so its module is passed around.
+# The transport within one process. This package does not depend on PythonCall, so its module is passed around.
 
 const PYTHONCALL = Base.PkgId(Base.UUID("6099a3de-0909-46bc-b1f4-468b9a2dfc0d"), "PythonCall")
 
@@ -6,7 +6,7 @@ struct PythonInProcess
     pythoncall::Module
 end
 
-"The Python in this process, if there is one and it has pyqad."
+"Return the Python in this process, if there is one and it has pyqad."
 function find_python_in_process()
     pythoncall = get(Base.loaded_modules, PYTHONCALL, nothing)
     pythoncall === nothing && return nothing
@@ -20,11 +20,11 @@ Base.close(python::PythonInProcess) = (python.pythoncall.pyimport("pyqad.bridge.
 
 function exchange(python::PythonInProcess, message)
     pythoncall = python.pythoncall
-    reply = pythoncall.pyimport("pyqad.bridge.endpoint").answer(to_python(pythoncall, message))
+    reply = pythoncall.pyimport("pyqad.cli._julia_server").answer(to_python(pythoncall, message))
     from_python(pythoncall, reply, copy)
 end
 
-"A plain value as a Python object. A d × n matrix becomes an n × d array over the same memory."
+"Convert a plain value to a Python object. A d × n matrix becomes an n × d array over the same memory."
 function to_python(pythoncall, x)
     converted(item) = to_python(pythoncall, item)
     x isa Tuple && return pythoncall.pytuple(map(converted, x))
@@ -35,8 +35,8 @@ function to_python(pythoncall, x)
 end
 
 """
-The reverse of `to_python`. Arrays are views of Python's memory that go through `keep`: `identity` for those
-that are done with while Python still holds them, else `copy`.
+Convert a Python object to a plain value. An array becomes a view of Python's memory, which is passed through `keep`.
+Give `identity` if Python will hold the array for as long as Julia uses it, and otherwise `copy`.
 """
 function from_python(pythoncall, x, keep)
     converted(item) = from_python(pythoncall, item, keep)

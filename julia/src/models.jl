@@ -82,7 +82,7 @@ checked_matrix(X::AbstractMatrix{<:AbstractFloat}) = X
 checked_matrix(X::AbstractMatrix{<:Real}) = Matrix{Float64}(X)
 checked_matrix(X) = throw(ArgumentError("expected a features × rows matrix of numbers; got a $(typeof(X))"))
 
-"One score for each column of `X`; higher is more anomalous."
+"Return one score for each column of `X`; higher is more anomalous."
 predict(model::Model, X) = ask_fitted(model, "score"; X=checked_matrix(X))
 
 "Write a fitted model to an HDF5 file that `PyQAD.load` and Python's `pyqad.load` read. This calibrates its alarms."

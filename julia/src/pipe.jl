@@ -12,15 +12,16 @@ struct PythonChild
     watchdog::Base.Process
 end
 
-# Its input ends when Julia does, however that happens. It then ends Python and all that Python started.
+# This shell waits until its input ends, which happens when Julia ends in any way. It then kills Python and all that
+# Python has started.
 const WATCHDOG = "read _; kill -s KILL -- \"-\$0\" 2>/dev/null"
 const INSTALL_ADVICE = "Set PYQAD_PYTHON to a Python in which pyqad $PACKAGE_VERSION is installed."
 
 function PythonChild()
     python = get(ENV, "PYQAD_PYTHON", "python3")
-    # Detached, so that Ctrl-C reaches Julia alone, and an idle Python keeps its models.
+    # Python is detached, so that Ctrl-C reaches only Julia and an idle Python keeps its models.
     process = try
-        open(pipeline(detach(`$python -m pyqad.bridge.python_child`); stderr=stderr), "r+")
+        open(pipeline(detach(`$python -m pyqad.cli._julia_server`); stderr=stderr), "r+")
     catch error
         error isa Base.IOError || rethrow()
         throw(BridgeError("cannot start $python. $INSTALL_ADVICE"))
@@ -67,7 +68,7 @@ function exchange(child::PythonChild, message)
         send(child.process, message)
         return receive(child.process)
     catch error
-        close(child)  # after an interrupt too: the answer that is still to come would pass for the next one
+        close(child)  # also after an interrupt, since the answer still to come would be taken for the next one
         error isa Union{EOFError,Base.IOError} || rethrow()
     end
     process = child.process

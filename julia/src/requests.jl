@@ -1,4 +1,4 @@
-# Calling Python over either transport, and the life of the objects that it keeps for Julia.
+# Calling Python over either transport, and freeing the objects that it keeps for Julia.
 
 "An exception in Python. `kind` is the name of its class."
 struct PythonError <: Exception
@@ -55,7 +55,7 @@ function stop()
     end
 end
 
-"Which Python answers, over which transport, and how many objects it keeps for Julia."
+"Tell which Python answers, over which transport, and how many objects it keeps for Julia."
 function status()
     found = named_tuple(request("status"))
     merge(found, (transport=TRANSPORT[] isa PythonChild ? :pipe : :in_process,))

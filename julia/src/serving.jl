@@ -23,13 +23,13 @@ function serve(handle)
     end
 end
 
-"A function for juliacall to call with each request. Python holds the request's arrays until it returns."
+"Return a function for juliacall to call with each request. Python holds the request's arrays until it returns."
 function server_in_process(handle)
     pythoncall = Base.loaded_modules[PYTHONCALL]
     pythoncall.pyfunc(message -> to_python(pythoncall, answer(handle, from_python(pythoncall, message, identity))))
 end
 
-"Upstream logs every training step and every file. This passes each kind of message on now and then."
+"Upstream logs every training step and every file. This logger passes each kind of message on only now and then."
 struct SparseLogger <: Logging.AbstractLogger
     parent::Logging.AbstractLogger
 end

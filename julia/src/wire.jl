@@ -1,9 +1,9 @@
-# The values that cross the bridge, and their bytes. pyqad/bridge/wire.py describes the format.
+# The values that cross the bridge, and their bytes. pyqad/bridge/transport/wire.py describes the format.
 
 const ELEMENT_TYPES = (Float64, Float32, Int64, UInt8)
 const GREETING = "pyqad-bridge "
 
-"The value in the few types that both sides know. Arrays of `ELEMENT_TYPES` are not copied."
+"Convert a value to the few types that both sides know. Arrays of `ELEMENT_TYPES` are not copied."
 plain(x::Union{Nothing,Bool,Float64}) = x
 plain(x::Integer) = Int64(x)
 plain(x::Real) = Float64(x)
@@ -70,7 +70,7 @@ function send(io, message)
     for block in (collect(reinterpret(UInt8, Int64[position(content)])), take!(content))
         write(frame, block, crc32c(block))
     end
-    write(io, take!(frame))  # at once: each write to a process waits for Julia's event loop
+    write(io, take!(frame))  # in one write, because each write to a process waits for Julia's event loop
     flush(io)
 end
 

@@ -44,7 +44,7 @@ if PyQAD.status().transport == :pipe
             PyQAD.status()
         end
         python = "'$(get(ENV, "PYQAD_PYTHON", "python3"))'"
-        newer = "import pyqad; pyqad.__version__ = \"99.0\"; from pyqad.bridge.python_child import main; main()"
+        newer = "import pyqad; pyqad.__version__ = \"99.0\"; from pyqad.cli._julia_server import main; main()"
         @test complains(() -> start(nothing), BridgeError, "cannot start", "PYQAD_PYTHON")
         @test complains(() -> start("exec $python -I -S \"\$@\""), BridgeError, "could not start pyqad", "PYQAD_PYTHON")
         @test complains(() -> start("exec $python -c '$newer'"), BridgeError, "has pyqad 99.0", "pyqad doctor")

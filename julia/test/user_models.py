@@ -73,7 +73,7 @@ class Unruly(Distance):
         assert sys.stdin.read() == ""
 
     def garble(self):
-        from pyqad.bridge import wire
+        from pyqad.bridge.transport import wire
 
         wire._checksum = lambda _: b"oops"
 

@@ -1,4 +1,4 @@
-"""What `pyqad doctor` looks at. Each finding is a line, or the error that says what to do."""
+"""The checks of `pyqad doctor`. Each one either describes what it has found, or says how to mend what is missing."""
 
 import os
 import platform
@@ -11,19 +11,44 @@ from typing import NamedTuple
 from pyqad import __version__
 from pyqad.bridge import locations
 from pyqad.bridge.locations import Julia, Location
-from pyqad.bridge.transports import BOTH_WAYS, choose_route
+from pyqad.bridge.transport.routes import BOTH_WAYS, choose_route
 
 ROUND_TRIP = "push!(LOAD_PATH, ARGS[1]); import PyQAD; print(PyQAD.status().python)"
 
 
 class Finding(NamedTuple):
+    """The outcome of one check.
+
+    Attributes
+    ----------
+    subject : str
+        What was checked.
+    text : str
+        What was found, or what is wrong and how to mend it.
+    ok : bool
+        Whether the check has passed.
+    """
+
     subject: str
     text: str
     ok: bool
 
 
 def examine(checkout: Location | None, julia: Location | None, *, load: bool) -> Iterator[Finding]:
-    """With `load`, also start the library, which may take minutes and install Julia packages."""
+    """Check everything that the bridge needs.
+
+    Parameters
+    ----------
+    checkout, julia : str or path or None
+        The folder of GenerativeAD.jl and Julia's executable, as for `connect`.
+    load : bool
+        Whether to load the library too, which may take minutes and may install Julia packages.
+
+    Yields
+    ------
+    Finding
+        The outcome of each check, as soon as it is known.
+    """
     checks: dict[str, Callable[[], object]] = {
         "pyqad": lambda: f"{__version__} on Python {platform.python_version()} at {sys.executable}",
         "torch": lambda: metadata.version("torch"),
@@ -58,11 +83,12 @@ def _julia(julia: Location | None) -> Julia:
 
 
 def _round_trip(julia: Julia) -> str:
+    """Have Julia start a Python with pyqad, and return the path of that Python."""
     command = [julia.executable, "--startup-file=no", "-e", ROUND_TRIP, str(locations.julia_package())]
     done = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
     if done.returncode:
         reason = done.stderr.partition("Stacktrace:")[0].strip()
-        raise ChildProcessError(f"{reason}\nThis one has it: export PYQAD_PYTHON={sys.executable}")
+        raise ChildProcessError(f"{reason}\nThis Python has pyqad: export PYQAD_PYTHON={sys.executable}")
     return done.stdout
 
 
@@ -78,7 +104,7 @@ def _checkout(checkout: Location | None) -> str:
 
 
 def _library(checkout: Location | None, julia: Location | None) -> str:
-    from pyqad.bridge.library import GenerativeAD
+    from pyqad.bridge.generativead.library import GenerativeAD
 
     with GenerativeAD(checkout, julia) as library:
         found = library.contents

@@ -1,4 +1,8 @@
-"""What Julia may ask of Python, over either transport. julia/src/models.jl is the other end."""
+"""The requests that Julia may make of Python, over either transport. julia/src/models.jl is the other end.
+
+Python keeps the detectors that it has fitted, and Julia refers to each by a token. When Julia's garbage collector frees
+a model, its token arrives with the next request, in the list `dropped`.
+"""
 
 import inspect
 import os
@@ -7,44 +11,50 @@ import sys
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
 
 from pyqad import __version__, loading
-from pyqad.bridge.options import experiment_parser
-from pyqad.bridge.wire import Message, plain
+from pyqad.bridge.transport import Message
+from pyqad.bridge.transport.wire import plain
 from pyqad.detectors import model_files
 from pyqad.protocol import Detector, checked_scores, fit_each, handed_over, history_of, show_anomalies, summary_of
 from pyqad.registry import find_factory, takes
 
-# Upstream's scripts give these to every model, so a detector that has no use for them is not given them.
+# GenerativeAD.jl's scripts give these keywords to every model. They are dropped for a detector that does not take them.
 UPSTREAM_KEYWORDS = ("idim", "max_train_time", "patience", "check_interval")
 
 OBJECTS: dict[str, Any] = {}
 
 
-def answer(message: Message) -> Message:
+def answer(message: Message, operations: Mapping[str, Callable[..., Any]]) -> Message:
+    """Call the operation that a request names, and return a reply with its value or with its error."""
     for token in message["dropped"]:
         OBJECTS.pop(token, None)
     try:
-        return {"value": plain(OPERATIONS[message["operation"]](**message["arguments"]))}
-    except (Exception, SystemExit) as error:  # all of them belong to the caller in Julia
+        return {"value": plain(operations[message["operation"]](**message["arguments"]))}
+    except (Exception, SystemExit) as error:  # every error is passed on to the caller in Julia
         return _failure(error)
 
 
 def status() -> Message:
+    """Tell which Python answers, and how many objects it keeps for Julia."""
     return {"python": sys.executable, "version": __version__, "pid": os.getpid(), "objects": len(OBJECTS)}
 
 
 def check(model: str, parameters: Mapping[str, Any]) -> None:
-    """So that a misspelt name fails where the model is made."""
+    """Raise an error for an unknown model or parameter, so that a misspelling fails where Julia makes the model."""
     factory = _bound(model, parameters)
     inspect.signature(factory.func).bind_partial(**factory.keywords)
 
 
 def fit(jobs: Sequence[Message]) -> list[Message]:
+    """Fit one detector for each job, in stacks where that is possible.
+
+    A job has the entries `model`, `parameters`, `X`, `X_val` and `anomalies`. Its reply has either an error, or the
+    fitted detector's token, history and saved state.
+    """
     detectors = [_bound(job["model"], job["parameters"])() for job in jobs]
     Xs, X_vals = (
         [None if job[rows] is None else handed_over(each, job[rows]) for each, job in zip(detectors, jobs, strict=True)]
@@ -55,23 +65,24 @@ def fit(jobs: Sequence[Message]) -> list[Message]:
         error = (outcome if job["anomalies"] is None else show_anomalies(detector, outcome, job["anomalies"])).error
         fits.append(_described(detector) if error is None else _failure(error))
     return [
-        each if "error" in each else each | {"token": _keep(detector)}
+        each if "error" in each else each | {"token": keep(detector)}
         for detector, each in zip(detectors, fits, strict=True)
     ]
 
 
 def score(token: str, X: NDArray) -> NDArray | None:
-    """None for a model that was fitted by another Python, or has been freed."""
+    """Return the anomaly scores of the rows, or None if this Python does not have the detector."""
     return checked_scores(OBJECTS[token], handed_over(OBJECTS[token], X)) if token in OBJECTS else None
 
 
 def restore(model: str, parameters: Mapping[str, Any], state: NDArray) -> str:
+    """Rebuild a detector from the state that `fit` gave to Julia, and return its new token."""
     device = parameters.get("device", "auto")
-    return _keep(loading.from_bytes(state.tobytes(), device=device, factory=_bound(model, parameters)))
+    return keep(loading.from_bytes(state.tobytes(), device=device, factory=_bound(model, parameters)))
 
 
 def save(token: str, path: str) -> bool | None:
-    """None for a model that was fitted by another Python, or has been freed."""
+    """Write a model file and return True, or return None if this Python does not have the detector."""
     if token not in OBJECTS:
         return None
     model_files.save(OBJECTS[token], path)
@@ -79,28 +90,15 @@ def save(token: str, path: str) -> bool | None:
 
 
 def load(path: str, model: str | None, parameters: Mapping[str, Any]) -> Message:
+    """Load a model file, and return the detector's name, parameters and token. Only a user's class needs `model`."""
     factory = None if model is None else _bound(model, parameters)
     detector = loading.load(path, device=parameters.get("device", "auto"), factory=factory)
     saved = detector.get_params(deep=False) if model is None else parameters
-    return {"model": model or type(detector).__name__, "parameters": saved, "token": _keep(detector)}
-
-
-def open_experiment(arguments: Sequence[str], project: str) -> Message | int:
-    """What the script needs to know, or an exit status if there is nothing to run."""
-    from pyqad.bridge.experiment import Experiment
-
-    parser = experiment_parser()
-    try:
-        try:
-            experiment = Experiment(parser.parse_args(arguments), Path(project))
-        except (ValueError, OSError) as error:
-            parser.error(str(error))
-    except SystemExit as exit_:
-        return int(exit_.code or 0)
-    return experiment.setup() | {"token": _keep(experiment)}
+    return {"model": model or type(detector).__name__, "parameters": saved, "token": keep(detector)}
 
 
 def call_experiment(token: str, method: str, keywords: Mapping[str, Any]) -> Any:
+    """Call a method of the `Experiment` that has this token."""
     return getattr(OBJECTS[token], method)(**keywords)
 
 
@@ -115,8 +113,9 @@ def _described(detector: Detector) -> Message:
     return summary_of(detector) | {"history": history_of(detector), "state": state}
 
 
-def _keep(value: Any) -> str:
-    # Random, so that a model saved with its token can never name an object of a later Python.
+def keep(value: Any) -> str:
+    """Keep an object for Julia, and return its token."""
+    # Tokens are random, so that a model that was saved with its token never refers to an object of a later Python.
     token = secrets.token_hex(12)
     OBJECTS[token] = value
     return token
@@ -127,6 +126,5 @@ def _failure(error: BaseException) -> Message:
 
 
 OPERATIONS: dict[str, Callable[..., Any]] = {
-    operation.__name__: operation
-    for operation in (status, check, fit, score, restore, save, load, open_experiment, call_experiment)
+    operation.__name__: operation for operation in (status, check, fit, score, restore, save, load, call_experiment)
 }

@@ -8,12 +8,22 @@ from pathlib import Path
 from typing import NamedTuple
 
 REPOSITORY = "https://github.com/aicenter/GenerativeAD.jl"
-COMMIT = "fb7ba28"
+COMMIT = "fb7ba28"  # the commit of GenerativeAD.jl against which the bridge is tested
 
 Location = str | os.PathLike[str]
 
 
 class Julia(NamedTuple):
+    """An installed Julia.
+
+    Attributes
+    ----------
+    executable : str
+        The absolute path of its program.
+    version : tuple of int
+        Its version, such as (1, 6, 7).
+    """
+
     executable: str
     version: tuple[int, ...]
 
@@ -22,12 +32,13 @@ class Julia(NamedTuple):
 
 
 def julia_package() -> Path:
-    """The folder of PyQAD.jl: inside an installed pyqad, or beside it in a clone."""
+    """Return the folder of PyQAD.jl, which lies inside an installed pyqad, or beside the package in a clone."""
     installed = Path(__file__).parents[1] / "julia"
     return installed if installed.is_dir() else Path(__file__).parents[2] / "julia"
 
 
 def find_checkout(checkout: Location | None) -> Path:
+    """Return the given folder of GenerativeAD.jl, or that in PYQAD_GENERATIVEAD, after checking that it is one."""
     given = checkout or os.environ.get("PYQAD_GENERATIVEAD")
     advice = f"Clone {REPOSITORY} at commit {COMMIT}, and give its folder as --checkout or PYQAD_GENERATIVEAD."
     if not given:
@@ -39,7 +50,7 @@ def find_checkout(checkout: Location | None) -> Path:
 
 
 def chosen_julia(julia: Location | None) -> Julia | None:
-    """The Julia that the user has named, if any."""
+    """Return the given Julia, or that in PYQAD_JULIA, or None if the user has named none."""
     given = julia or os.environ.get("PYQAD_JULIA")
     if not given:
         return None
@@ -49,6 +60,7 @@ def chosen_julia(julia: Location | None) -> Julia | None:
 
 
 def julia_on_path() -> Julia | None:
+    """Return the Julia on PATH, if there is one."""
     executable = shutil.which("julia")
     return None if executable is None else _described(executable)
 

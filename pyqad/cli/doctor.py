@@ -1,18 +1,24 @@
-"""Print what the Julia bridge finds on this machine, and what to do about what it does not."""
+"""Check what the Julia bridge needs on this machine, and say how to mend whatever is missing."""
 
 from argparse import ArgumentParser
 
-from pyqad.bridge.options import add_library_arguments
+from pyqad.cli._julia_options import add_library_arguments
 
 INDENT = " " * 21
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    """Declare the command's arguments."""
     add_library_arguments(parser)
-    parser.add_argument("--load", action="store_true", help="also load GenerativeAD.jl, which may take minutes")
+    parser.add_argument(
+        "--load",
+        action="store_true",
+        help="also load GenerativeAD.jl, which may take minutes (default: only look for it)",
+    )
 
 
 def run(checkout: str | None, julia: str | None, load: bool) -> int:
+    """Print each finding, and return the exit status, which is 1 if there is a problem."""
     from pyqad.bridge.doctor import examine
 
     status = 0

@@ -1,4 +1,4 @@
-"""Show which runs of a results folder are done, failed and left."""
+"""Show how many runs of a results folder are done, have failed, and are left to do."""
 
 from argparse import ArgumentParser
 
@@ -6,12 +6,19 @@ SHOWN_REASONS = 20
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("folder", metavar="DIR")
-    parser.add_argument("--by", choices=["method", "dataset"], default="method", help="rows (default: %(default)s)")
+    """Declare the command's arguments."""
+    parser.add_argument("folder", metavar="DIR", help="the results folder, in which studies may still be running")
+    parser.add_argument(
+        "--by",
+        choices=["method", "dataset"],
+        default="method",
+        help="count the runs for each model and interval, or for each data set (default: %(default)s)",
+    )
 
 
 def run(folder: str, by: str) -> int:
-    from pyqad.store.status import METHOD, read_status
+    """Print the counts and the reasons of failures, and return the exit status."""
+    from pyqad.store.folder import METHOD, read_status
 
     counts, failures, left_by_plan, notes = read_status(folder)
     if counts.empty:

@@ -1,56 +1,83 @@
-"""Run a benchmark study, or what is missing of it, and print its rank table."""
+"""Compare models on data sets, doing only the runs that the results folder lacks, and print their ranks."""
 
 from argparse import ArgumentParser
 from typing import Any
 
-from pyqad.bridge.options import add_library_arguments, add_scaling_argument
+from pyqad.cli._julia_options import add_library_arguments, add_model_arguments, add_run_arguments
 from pyqad.cli.ranks import print_ranks
 from pyqad.names import BUILTIN, HOSTS
-from pyqad.studies import defaults
-from pyqad.studies.limits import SAMPLINGS
+from pyqad.studies.limits import DEFAULT_SAMPLES, DEFAULT_SEEDS, SAMPLINGS
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    """Declare the options, which are the parameters of `pyqad.study`."""
     add = parser.add_argument
-    add("--out", required=True, metavar="DIR", help="the results folder")
-    add("--datasets", metavar="a,b|all", help="names or table files (default: all in --data, or the bundled sets)")
-    add("--label", metavar="COLUMN", help="the column of the table files that marks anomalies")
+    add("--out", required=True, metavar="DIR", help="the results folder, which is created if need be (required)")
     add(
-        "--data",
-        metavar="DIR",
-        help="a folder of sets in Loda's layout; without it, Loda sets are downloaded",
+        "--datasets",
+        metavar="NAMES",
+        help="names of data sets or paths of table files, separated by commas; 'all' is every set in --data, or every "
+        "Loda set (default: every set in --data, or the bundled sets)",
     )
-    add("--models", default=defaults.MODELS, help="names or package.module:Class (default: %(default)s)")
-    add("--intervals", default=defaults.INTERVALS, help="quantile intervals (default: %(default)s)")
+    add(
+        "--label",
+        metavar="COLUMN",
+        help="the column of the table files that marks their anomalies (default: they get artificial anomalies)",
+    )
+    add("--data", metavar="DIR", help="a folder of data sets in Loda's layout (default: Loda sets are downloaded)")
+    add_model_arguments(parser)
     add(
         "--samples",
         type=int,
-        default=defaults.SAMPLES,
+        default=DEFAULT_SAMPLES,
         metavar="N",
-        help="configurations (default: %(default)s)",
+        help="the number of configurations to try for each model on each data set (default: %(default)s)",
     )
-    add("--seeds", type=int, default=defaults.SEEDS, metavar="N", help="splits (default: %(default)s)")
+    add(
+        "--seeds",
+        type=int,
+        default=DEFAULT_SEEDS,
+        metavar="N",
+        help="the number of random splits of the data on which every configuration is run (default: %(default)s)",
+    )
     add(
         "--contamination",
         type=float,
         default=0.0,
-        metavar="X",
-        help="share of anomalies in the training rows",
+        metavar="SHARE",
+        help="the share of anomalies among the training rows (default: %(default)s)",
     )
-    add("--space", choices=["default", "published"], default="default", help="search spaces")
-    add("--sampling", choices=SAMPLINGS, default="random", help="of configurations (default: %(default)s)")
-    add("--time-limit", type=float, metavar="SECONDS", help="per run; a slower run fails")
-    add("--retry-failed", action="store_true", help="do failed runs again")
-    add("--workers", type=int, metavar="N", help="processes (default: one per core)")
-    add("--scheduler", metavar="ADDRESS", help="run on the Dask cluster with this scheduler")
-    add("--device", default="auto", metavar="D", help="auto, cpu, cuda or cuda:N")
-    add("--no-progress", dest="progress", action="store_false", help="show no progress bar")
-    add("--host", choices=HOSTS, default=BUILTIN, help="who makes the splits (default: %(default)s)")
+    add(
+        "--sampling",
+        choices=SAMPLINGS,
+        default="random",
+        help="whether configurations are drawn at random or proposed by Optuna (default: %(default)s)",
+    )
+    add_run_arguments(parser)
+    add(
+        "--retry-failed",
+        action="store_true",
+        help="do all failed runs again (default: only those that failed on a limit that is now higher)",
+    )
+    add("--workers", type=int, metavar="N", help="the number of processes (default: one per core, or four per GPU)")
+    add(
+        "--scheduler",
+        metavar="ADDRESS",
+        help="do the runs on the Dask cluster that has this scheduler (default: on this machine)",
+    )
+    add("--no-progress", dest="progress", action="store_false", help="hide the progress bar (default: show it)")
+    add(
+        "--host",
+        choices=HOSTS,
+        default=BUILTIN,
+        help="whether pyqad or GenerativeAD.jl loads and splits the data; the latter also offers its own models "
+        "(default: %(default)s)",
+    )
     add_library_arguments(parser)
-    add_scaling_argument(parser)
 
 
 def run(**options: Any) -> int:
-    from pyqad.studies.run import study
+    """Run the study, and return the exit status."""
+    from pyqad.study_api import study
 
     return print_ranks(study(**options))

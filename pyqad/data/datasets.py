@@ -1,6 +1,5 @@
-"""Labelled data sets, by name."""
+"""Labelled data sets for studies, and finding one by its name."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
@@ -14,16 +13,38 @@ from pyqad.data.bundled import BUNDLED
 from pyqad.digests import digest
 from pyqad.scaling import Scaler
 
-TABLE_SUFFIXES = (
-    *(".csv", ".tsv", ".txt", ".gz", ".arff"),
-    *(".xlsx", ".xlsm", ".xls", ".xlsb", ".ods"),
-    *(".parquet", ".pq", ".npy", ".npz", ".mat"),
-)
-
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """Normal and anomalous rows, each rows × features, in their own units."""
+    """A labelled data set for a study: its normal rows and its anomalous rows.
+
+    A study splits and scales the rows itself, so give them in their own units.
+
+    Parameters
+    ----------
+    name : str
+        The name that the results show in their column `dataset`.
+    normal : array-like of shape (n_normal, n_features)
+        The normal rows. All values must be finite numbers.
+    anomalous : array-like of shape (n_anomalous, n_features)
+        The anomalous rows, with the same columns.
+
+    Attributes
+    ----------
+    normal, anomalous : ndarray of float64
+        The given rows.
+    digest : str
+        A hash of the rows, by which a study notices that the data under a name has changed.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pyqad
+    >>> rng = np.random.default_rng(0)
+    >>> blobs = pyqad.Dataset("blobs", rng.normal(0, 1, (200, 3)), rng.normal(4, 1, (20, 3)))
+    >>> blobs.anomalous.shape
+    (20, 3)
+    """
 
     name: str
     normal: NDArray
@@ -46,19 +67,64 @@ class Dataset:
 
     @classmethod
     def unlabelled(cls, name: str, X: ArrayLike, *, random_state: int = 0) -> "Dataset":
-        """All of `X` as normal rows, against as many uniform artificial anomalies."""
+        """Make a data set from rows that have no labels, by adding as many artificial anomalies.
+
+        Parameters
+        ----------
+        name : str
+            The name of the data set.
+        X : array-like of shape (n_rows, n_features)
+            The rows, which all count as normal.
+        random_state : int, default=0
+            The seed with which `uniform_anomalies` draws the anomalies.
+
+        Returns
+        -------
+        Dataset
+            The given rows and the artificial anomalies.
+        """
         rows = cls(name, np.asarray(X), np.asarray(X)).normal
         return cls(name, rows, uniform_anomalies(rows, len(rows), random_state=random_state))
 
     @cached_property
     def digest(self) -> str:
+        """A hash of all the rows."""
         return digest(self.normal, self.anomalous)
 
 
 def uniform_anomalies(X: ArrayLike, n: int, *, margin: float = 0.1, random_state: int | None = None) -> NDArray:
-    """`n` rows drawn uniformly from the box around `X`, widened on each side by `margin` of its length.
+    """Draw artificial anomalies uniformly from the box around a table.
 
-    The best classifier of the data against such rows is a level set of its density (Steinwart et al., 2005).
+    They allow models to be compared on data that has no labels, because the best classifier of the data against such
+    rows is a level set of the data's density. A few extreme cells do not stretch the box.
+
+    Parameters
+    ----------
+    X : array-like of shape (n_rows, n_features)
+        The table. All values must be finite numbers.
+    n : int
+        The number of rows to draw.
+    margin : float, default=0.1
+        How far the box extends beyond the table on each side, as a share of each column's range.
+    random_state : int, default=None
+        The seed of the draws. With None, every call gives other rows.
+
+    Returns
+    -------
+    ndarray of shape (n, n_features)
+        The artificial anomalies.
+
+    References
+    ----------
+    I. Steinwart, D. Hush and C. Scovel, "A Classification Framework for Anomaly Detection", JMLR 6, 2005.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pyqad
+    >>> X = np.random.default_rng(0).normal(size=(100, 2))
+    >>> pyqad.uniform_anomalies(X, 5, random_state=0).shape
+    (5, 2)
     """
     rows = np.asarray(X, dtype=np.float64)
     if rows.ndim != 2 or not rows.size or not np.isfinite(rows).all():
@@ -69,26 +135,9 @@ def uniform_anomalies(X: ArrayLike, n: int, *, margin: float = 0.1, random_state
     return np.random.default_rng(random_state).uniform(low - pad, high + pad, (n, rows.shape[1]))
 
 
-def is_table_file(name: object) -> bool:
-    """Whether an entry of `datasets` means a file rather than a set's name."""
-    return isinstance(name, PathLike) or (isinstance(name, str) and Path(name.strip()).suffix.lower() in TABLE_SUFFIXES)
-
-
-def load_dataset(
-    name: str | PathLike[str], data: str | PathLike[str] | None = None, label: str | None = None
-) -> Dataset:
-    """A table file, a set in the folder `data`, a bundled set, or, with no folder, a Loda set that is downloaded once.
-
-    A file's anomalies are marked in its column `label`, or else are artificial. See docs/tables.md.
-    """
-    if is_table_file(name):
-        from pyqad.studies.table_sets import read_study_set  # slow to import
-
-        path = Path(str(name).strip())
-        normal, anomalous = read_study_set(path if data is None or path.exists() else Path(data) / path, label)
-        return Dataset.unlabelled(path.stem, normal) if anomalous is None else Dataset(path.stem, normal, anomalous)
-    name = str(name)
-    known = {known.lower(): known for known in [*BUNDLED, *_collection(data)]}
+def load_named(name: str, data: str | PathLike[str] | None) -> Dataset:
+    """Load a set of the folder `data` or a bundled set. Without a folder, a Loda set is downloaded if need be."""
+    known = {known.lower(): known for known in [*BUNDLED, *collection_names(data)]}
     found = known.get(name.strip().lower())
     if found is None:
         raise ValueError(f"unknown data set {name!r}; choose from {', '.join(known.values())}")
@@ -97,23 +146,6 @@ def load_dataset(
     return Dataset(found, *(BUNDLED[found]() if found in BUNDLED else loda.read(loda.download(found))))
 
 
-def load_datasets(
-    wanted: Iterable[str | Dataset] | None, data: str | PathLike[str] | None, label: str | None = None
-) -> list[Dataset]:
-    """`"all"` is every set in `data`, or all of Loda. None is every set in `data`, or the bundled ones."""
-    if wanted is None:
-        wanted = list(BUNDLED) if data is None else ["all"]
-    wanted = list(wanted)
-    if label is not None and not any(map(is_table_file, wanted)):
-        raise ValueError("a label column is only for data sets that are files, such as --datasets my.csv")
-    datasets: dict[str, Dataset] = {}
-    for entry in wanted:
-        for each in _collection(data) if isinstance(entry, str) and entry.lower() == "all" else [entry]:
-            dataset = each if isinstance(each, Dataset) else load_dataset(each, data, label)
-            if datasets.setdefault(dataset.name, dataset).digest != dataset.digest:
-                raise ValueError(f"two different data sets are named {dataset.name!r}")
-    return list(datasets.values())
-
-
-def _collection(data: str | PathLike[str] | None) -> list[str]:
+def collection_names(data: str | PathLike[str] | None) -> list[str]:
+    """Return the names of all the sets in the folder `data`, or those of the Loda sets if there is no folder."""
     return loda.names() if data is None else loda.names_in(Path(data))

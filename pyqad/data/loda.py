@@ -1,4 +1,4 @@
-"""The Loda sets (Pevný, 2016) in the layout of UCI.jl: a folder each, with one text file per class."""
+"""The Loda sets (Pevný, 2016) in the layout of UCI.jl: each set is a folder with one text file for each class."""
 
 import hashlib
 import os
@@ -17,10 +17,12 @@ ANOMALY_FILES = ("easy.txt", "medium.txt")
 
 
 def names() -> list[str]:
+    """Return the names of all the Loda sets."""
     return sorted({file.split("/")[0] for file in _blob_ids()})
 
 
 def names_in(folder: Path) -> list[str]:
+    """Return the names of the data sets in a folder that has Loda's layout."""
     if not folder.is_dir():
         raise FileNotFoundError(f"the data folder {folder} does not exist")
     found = sorted(file.parent.name for file in folder.glob("*/normal.txt"))
@@ -30,7 +32,7 @@ def names_in(folder: Path) -> list[str]:
 
 
 def read(folder: Path) -> tuple[NDArray, NDArray]:
-    """The normal rows, and the easy anomalies followed by the medium ones."""
+    """Return the normal rows of a set, and its easy anomalies followed by its medium ones."""
     normal = _read_rows(folder / "normal.txt")
     parts = {name: _read_rows(folder / name) for name in ANOMALY_FILES if (folder / name).exists()}
     parts = {name: rows for name, rows in parts.items() if rows.size}
@@ -43,7 +45,7 @@ def read(folder: Path) -> tuple[NDArray, NDArray]:
 
 
 def download(name: str) -> Path:
-    """The set's folder in the cache, after fetching whatever is missing from it."""
+    """Fetch whatever the cache lacks of a Loda set, and return the set's folder there."""
     wanted = [file for file in _blob_ids() if file.startswith(f"{name}/")]
     store = pooch.create(
         path=Path(os.environ.get("PYQAD_CACHE") or pooch.os_cache("pyqad")) / f"loda-{COMMIT[:7]}",
@@ -63,7 +65,7 @@ def download(name: str) -> Path:
 
 @cache
 def _blob_ids() -> dict[str, str]:
-    """Git's hash of each file at the pinned commit."""
+    """Return Git's hash of each file at the pinned commit."""
     return dict(line.split() for line in (files(__package__) / "loda-files.txt").read_text().splitlines())
 
 

@@ -1,4 +1,4 @@
-"""The protocol's split into training, validation and test rows."""
+"""Splitting a data set into training, validation and test rows, in the proportions that GenerativeAD.jl uses."""
 
 import math
 from dataclasses import dataclass
@@ -15,32 +15,80 @@ from pyqad.scaling import moments, standardised
 
 
 class Part(NamedTuple):
-    X: NDArray  # rows × features
-    y: NDArray  # 1 for anomalies
+    """The training, the validation or the test rows of a split.
+
+    Attributes
+    ----------
+    X : ndarray of shape (n_rows, n_features)
+        The rows.
+    y : ndarray of shape (n_rows,)
+        Their labels: 1 for an anomaly and 0 for a normal row.
+    """
+
+    X: NDArray
+    y: NDArray
 
 
 @dataclass(frozen=True, eq=False)
 class Split:
+    """One split of a data set.
+
+    Attributes
+    ----------
+    train, validation, test : Part
+        The rows on which a model is fitted, on which its configuration is chosen, and on which it is judged.
+    """
+
     train: Part
     validation: Part
     test: Part
 
     @property
     def parts(self) -> tuple[Part, Part, Part]:
+        """The three parts in order."""
         return self.train, self.validation, self.test
+
+    @property
+    def training_shape(self) -> tuple[int, ...]:
+        """The numbers of training rows and of features."""
+        return self.train.X.shape
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that the rows take."""
+        return sum(part.X.nbytes for part in self.parts)
 
     @cached_property
     def digest(self) -> str:
+        """A hash of all rows and labels."""
         return digest(*(array for part in self.parts for array in part))
 
     def standardised(self) -> "Split":
-        """Scaled by the training rows alone: statistics of all rows would leak the labels."""
+        """Return the split scaled by its training rows alone. Statistics of all the rows would leak the labels."""
         centre, scale = moments(self.train.X.astype(np.float64))
         return Split(*(Part(standardised(X, centre, scale), y) for X, y in self.parts))
 
 
 def split_dataset(dataset: Dataset, seed: int, contamination: float = 0.0) -> Split:
-    """Normal rows go 60/20/20. Anomalies make up `contamination` of the training rows; the rest go 50/50."""
+    """Split a data set at random, without scaling it.
+
+    The normal rows go 60/20/20 into training, validation and test. The anomalies that are not needed for training go
+    half into validation and half into test.
+
+    Parameters
+    ----------
+    dataset : Dataset
+        The data set.
+    seed : int
+        The seed of the random order.
+    contamination : float, default=0.0
+        The share of anomalies among the training rows.
+
+    Returns
+    -------
+    Split
+        The three parts.
+    """
     normals, anomalies = len(dataset.normal), len(dataset.anomalous)
     if normals < 5:
         raise ValueError(f"{dataset.name} has {normals} normal rows; a split needs at least 5")

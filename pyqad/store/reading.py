@@ -1,4 +1,4 @@
-"""Reading the files of a folder that other processes, on this host or another, add to and merge meanwhile."""
+"""Reading the files of a folder while other processes, on this machine or another, add to it and merge its files."""
 
 import errno
 import fnmatch
@@ -11,13 +11,14 @@ from typing import TypeVar
 from pyqad.files import DamagedFileError
 
 T = TypeVar("T")
-PAUSES = (0.0, 0.01, 0.05, 0.2, 0.5, 1.0)  # seconds before each new attempt after a stale handle
+PAUSES = (0.0, 0.01, 0.05, 0.2, 0.5, 1.0)  # the seconds to wait before each new attempt after a stale handle
 
 
 def patiently(action: Callable[[Path], T], path: Path) -> T:
-    """Do `action` again while NFS reports a stale handle, which means that another host has removed the file.
+    """Call `action` on the path, and again while NFS reports a stale handle.
 
-    A new attempt looks the name up again. It finds the file's replacement, or raises FileNotFoundError.
+    A stale handle means that another machine has removed the file. A new attempt looks the name up again, and so
+    either finds the file's replacement or raises FileNotFoundError.
     """
     for pause in PAUSES:
         try:
@@ -30,7 +31,7 @@ def patiently(action: Callable[[Path], T], path: Path) -> T:
 
 
 def listed(folder: Path, pattern: str) -> list[Path]:
-    """Unlike `Path.glob`, this never takes a folder that it cannot list for an empty one."""
+    """List the matching files. Unlike `Path.glob`, this never takes a folder that it cannot read for an empty one."""
     try:
         names = patiently(os.listdir, folder)
     except (FileNotFoundError, NotADirectoryError):
@@ -41,7 +42,10 @@ def listed(folder: Path, pattern: str) -> list[Path]:
 def read_files(
     folder: Path, pattern: str, read: Callable[[Path], T]
 ) -> tuple[dict[Path, T], dict[Path, DamagedFileError]]:
-    """What the healthy files hold, and what is wrong with the others. An error of the system is raised."""
+    """Read all matching files, and return what the healthy ones hold and what is wrong with the damaged ones.
+
+    An error of the system, such as a lack of permission, says nothing about a file's health and is raised.
+    """
     contents: dict[Path, T] = {}
     damaged: dict[Path, DamagedFileError] = {}
     seen: set[Path] = set()
@@ -60,7 +64,7 @@ def read_files(
 
 
 def _read_twice(read: Callable[[Path], T], path: Path) -> T:
-    """Real damage shows again on a second reading. A file that changed under the first one does not."""
+    """Read a file again if it looks damaged. Real damage shows twice, but a change during the reading does not."""
     try:
         return patiently(read, path)
     except DamagedFileError:

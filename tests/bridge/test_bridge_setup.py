@@ -9,10 +9,11 @@ import pytest
 from julias import PACKAGE, ROOT, find_julias, require
 
 import pyqad
-from pyqad.bridge import endpoint, transports
-from pyqad.bridge.filing import filed_name, path_segment
-from pyqad.bridge.grid import Grid
+from pyqad.bridge.generativead.experiment import Grid
+from pyqad.bridge.generativead.result_tree import path_segment, upstream_name
+from pyqad.bridge.transport import routes
 from pyqad.cli import main
+from pyqad.cli._julia_server import open_experiment
 
 
 @pytest.fixture
@@ -35,12 +36,12 @@ def pretend_julia(folder, version):
 
 @pytest.mark.parametrize(("version", "route"), [("1.6.7", "a pipe"), ("1.9.4", "a pipe"), ("1.10.4", "juliacall")])
 def test_the_transport_follows_julias_version(checkout, tmp_path, monkeypatch, version, route):
-    monkeypatch.setattr(transports, "find_spec", lambda name: True)
-    assert transports.choose_route(checkout, pretend_julia(tmp_path, version)).description.startswith(route)
+    monkeypatch.setattr(routes, "find_spec", lambda name: True)
+    assert routes.choose_route(checkout, pretend_julia(tmp_path, version)).description.startswith(route)
 
 
 def test_what_is_missing_is_named_with_a_remedy(checkout, tmp_path, monkeypatch):
-    monkeypatch.setattr(transports, "find_spec", lambda name: None)
+    monkeypatch.setattr(routes, "find_spec", lambda name: None)
     monkeypatch.setenv("PATH", str(checkout))
     for options, message in [
         ({}, "no checkout.*PYQAD_GENERATIVEAD"),
@@ -87,7 +88,7 @@ def test_wrappers_keep_text_as_text(checkout, tmp_path):
 
 @pytest.mark.parametrize(("option", "message"), [("--interval=0:1", "no interval"), ("--time-limit=5", "time limit")])
 def test_the_script_refuses_options_that_the_model_would_ignore(checkout, capsys, option, message):
-    assert endpoint.open_experiment(["--model=knn", option], str(checkout)) == 2
+    assert open_experiment(["--model=knn", option], str(checkout)) == 2
     assert message in capsys.readouterr().err
 
 
@@ -108,7 +109,7 @@ def test_doctor(checkout, capsys, monkeypatch):
 
 def test_names_in_upstreams_tree():
     methods = [("MAF", "0:1", "train"), ("MAF", "0.05:0.1", "train"), ("MAF", "0:1", "upstream")]
-    names = {filed_name(*method) for method in [*methods, ("native-MAF", "", "train")]}
+    names = {upstream_name(*method) for method in [*methods, ("native-MAF", "", "train")]}
     assert names == {"pyqad-MAF-0-1", "pyqad-MAF-0.05-0.1", "pyqad-MAF-0-1-upstream-scaling", "native-MAF"}
     assert [path_segment(name) for name in ("..", "a/b", "a%2Fb")] == ["%2E%2E", "a%2Fb", "a%252Fb"]
 

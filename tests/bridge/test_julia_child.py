@@ -12,11 +12,12 @@ import psutil
 import pytest
 from julias import find_julias, have_ended, require, wait_until
 
-from pyqad.bridge import GenerativeAD, JuliaError, wire
-from pyqad.bridge.child import Child
+from pyqad.bridge import GenerativeAD, JuliaError
 from pyqad.bridge.locations import chosen_julia
-from pyqad.bridge.transports import OLDEST_FOR_JULIACALL
-from pyqad.bridge.wire import plain
+from pyqad.bridge.transport import wire
+from pyqad.bridge.transport.pipe import JuliaProcess
+from pyqad.bridge.transport.routes import OLDEST_FOR_JULIACALL
+from pyqad.bridge.transport.wire import plain
 
 SERVING = str(Path(__file__).with_name("serving.jl"))
 BUSY = "write(x, string(getpid())); while true end"
@@ -29,7 +30,7 @@ def julia(request):
 
 @pytest.fixture(scope="module")
 def child(julia):
-    child = Child([julia, "--startup-file=no", SERVING], {})
+    child = JuliaProcess([julia, "--startup-file=no", SERVING], {})
     yield child
     child.close()
 
@@ -98,7 +99,8 @@ def test_ctrl_c_stops_julia(child, tmp_path):
 def test_julia_does_not_outlive_a_killed_python(julia, tmp_path):
     marker = tmp_path / "busy"
     message = {"operation": BUSY, "arguments": {"x": str(marker)}, "dropped": []}
-    code = f"from pyqad.bridge.child import Child; Child({[julia, SERVING]!r}, {{}}).exchange({message!r})"
+    call = f"JuliaProcess({[julia, SERVING]!r}, {{}}).exchange({message!r})"
+    code = f"from pyqad.bridge.transport.pipe import JuliaProcess; {call}"
     with subprocess.Popen([sys.executable, "-c", code]) as python:
         try:
             wait_until(lambda: marker.exists() or python.poll() is not None)

@@ -11,8 +11,8 @@ from julias import TINY, installation
 
 import pyqad
 from pyqad.bridge import JuliaError, connect
+from pyqad.bridge.generativead.natives import NATIVES
 from pyqad.bridge.importing import import_results
-from pyqad.bridge.natives import NATIVES
 
 SHORT = {"patience": [2], "lr": [1e-2], "nflows": [2], "hdim": [16]}
 SHORT_NATIVES = {

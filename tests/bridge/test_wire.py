@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from pyqad.bridge import wire
+from pyqad.bridge.transport import wire
 
 ARRAYS = arrays.arrays(st.sampled_from(wire.ELEMENT_TYPES), arrays.array_shapes(min_side=0, max_side=3))
 LEAVES = st.none() | st.booleans() | st.integers(-(2**63), 2**63 - 1) | st.floats() | st.text(max_size=5) | ARRAYS

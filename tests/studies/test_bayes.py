@@ -4,9 +4,8 @@ from study_models import Peaked
 from study_tools import assert_same_results, blobs, study
 
 import pyqad
-from pyqad.store.folder import Store
-from pyqad.store.status import read_status
-from pyqad.studies import child
+from pyqad.store.folder import Store, read_status
+from pyqad.studies.workers import local
 
 pytest.importorskip("optuna")
 BAYES = {"models": [Peaked], "sampling": "bayes", "seeds": 1}
@@ -26,7 +25,7 @@ def rows(count):
 
 
 def test_test_metrics_steer_nothing(tmp_path, monkeypatch):
-    honest, execute = study(tmp_path / "honest", samples=16, **BAYES), child.execute
+    honest, execute = study(tmp_path / "honest", samples=16, **BAYES), local.execute
 
     def lying(*arguments):
         records = execute(*arguments)
@@ -34,7 +33,7 @@ def test_test_metrics_steer_nothing(tmp_path, monkeypatch):
             record.row |= {name: -value for name, value in record.row.items() if name.startswith("tst_")}
         return records
 
-    monkeypatch.setattr(child, "execute", lying)
+    monkeypatch.setattr(local, "execute", lying)
     lied_to = study(tmp_path / "lied to", samples=16, **BAYES)
     assert lied_to["tst_auc"].max() < 0
     assert lied_to["config"].tolist() == honest["config"].tolist()

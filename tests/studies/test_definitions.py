@@ -14,9 +14,9 @@ from sklearn.preprocessing import MinMaxScaler
 from study_tools import ENVIRONMENT, study
 
 import pyqad
-from pyqad.bridge.natives import NativeFactory
+from pyqad.bridge.generativead.natives import NativeFactory
 from pyqad.registry import find_factory
-from pyqad.studies.definitions import Definition
+from pyqad.studies.definitions.definition import Definition
 
 FIT = """
 class Fit:

@@ -23,7 +23,7 @@ from study_tools import (
 
 import pyqad
 from pyqad.store import folder as store_module
-from pyqad.store.status import read_status
+from pyqad.store.folder import read_status
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +36,7 @@ def undisturbed(tmp_path_factory):
 @pytest.fixture(scope="module")
 def processes():
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["pyqad.studies.run", "pytest"])
+    context.set_forkserver_preload(["pyqad.study_api", "pytest"])
     return context
 
 

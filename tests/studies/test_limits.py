@@ -9,11 +9,12 @@ from study_models import Slow
 from study_tools import blobs, study
 
 import pyqad
-from pyqad.bridge.experiment import Experiment
-from pyqad.bridge.options import experiment_parser
+from pyqad import study_api
+from pyqad.bridge.generativead.experiment import Experiment, ExperimentOptions
 from pyqad.cli import main
+from pyqad.cli._julia_options import experiment_parser
 from pyqad.data.splits import split_dataset
-from pyqad.studies import execute, run
+from pyqad.studies import execute
 from pyqad.studies.limits import memory_allowed
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*failed before")
@@ -65,7 +66,7 @@ def test_a_run_out_of_memory_is_done_again_only_with_more(tmp_path, monkeypatch)
     assert 0 < memory_allowed() <= psutil.virtual_memory().total
     retries = []
     for memory in (2e9, 2e9, 1e9, 4e9):
-        for module in (run, execute):
+        for module in (study_api, execute):
             monkeypatch.setattr(module, "memory_allowed", lambda: memory)  # noqa: B023
         retries.append(outcome(tmp_path, models=[Greedy])[1])
     assert retries == [0, 0, 0, 1]
@@ -86,7 +87,7 @@ def test_the_experiment_script_keeps_the_same_rule(tmp_path):
 
     def is_skipped(*limit):
         options = experiment_parser().parse_args(["--model", f"{__name__}:Watchful", "--device", "cpu", *limit])
-        experiment = Experiment(options, tmp_path)
+        experiment = Experiment(ExperimentOptions(**vars(options)), tmp_path)
         experiment.take_splits([split_dataset(blobs(), 1).parts])
         (place,) = experiment.plan([{}])
         if not place["too_slow"]:

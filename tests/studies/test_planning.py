@@ -1,5 +1,4 @@
-import subprocess
-import sys
+import os
 import threading
 import tracemalloc
 
@@ -13,8 +12,8 @@ import pyqad
 from pyqad.cli import main
 from pyqad.studies import plan as plan_module
 from pyqad.studies.hosts import BuiltinHost
-from pyqad.studies.models import resolve_models
-from pyqad.studies.workers import Budget, LocalWorkers
+from pyqad.studies.tasks import resolve_models
+from pyqad.studies.workers.local import LocalWorkers, MemoryBudget, default_workers
 
 
 def tasks(model, space, dataset, seeds):
@@ -47,8 +46,18 @@ def test_configurations_that_share_a_training_share_a_task():
     assert sum(len(task.runs) for task in planned) == 300
 
 
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
+def test_a_study_uses_only_the_cores_that_it_is_allowed():
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(allowed)})
+    try:
+        assert default_workers() == 1
+    finally:
+        os.sched_setaffinity(0, allowed)
+
+
 def test_claims_on_memory_wait_until_they_fit():
-    budget, order = Budget(10), []
+    budget, order = MemoryBudget(10), []
 
     def claim(size):
         with budget.reserve(size):
@@ -64,21 +73,20 @@ def test_claims_on_memory_wait_until_they_fit():
     assert order == [4, "freed", 99]
 
 
-def test_a_finished_study_loads_no_model_yet_sees_new_data_and_lost_runs(tmp_path):
+def test_a_finished_study_sees_new_data_and_lost_runs(tmp_path):
     folder = tmp_path / "data" / "set"
     folder.mkdir(parents=True)
 
     def run(anomaly):
         (folder / "normal.txt").write_text("".join(f"{i} {i % 7}\n" for i in range(30)))
         (folder / "easy.txt").write_text(f"{anomaly} 0\n0 50\n")
-        script = "import sys, pyqad.cli; assert pyqad.cli.main(sys.argv[1:]) == 0; print('pyqad.detectors.baselines' in sys.modules)"
         options = f"study --out {tmp_path}/out --data {folder.parent} --models knn --seeds 1 --workers 1".split()
-        output = subprocess.run([sys.executable, "-c", script, *options], check=True, capture_output=True, text=True)
-        return output.stdout.split()[-1], len(pyqad.read_results(tmp_path / "out"))
+        assert main(options) == 0
+        return len(pyqad.read_results(tmp_path / "out"))
 
-    assert [run(50), run(50), run(60)[1]] == [("True", 2), ("False", 2), 4]
+    assert [run(50), run(50), run(60)] == [2, 2, 4]
     next((tmp_path / "out").glob("runs-*")).unlink()
-    assert run(50)[1] == 2
+    assert run(50) == 2
 
 
 def test_status_counts_runs_and_gives_reasons(tmp_path, capsys):

@@ -12,11 +12,10 @@ from study_tools import blobs, study
 
 import pyqad
 from pyqad import analysis
-from pyqad.bridge.filing import newest_files
+from pyqad.bridge.generativead.result_tree import newest_files
 from pyqad.cli import main
 from pyqad.evaluation.versions import named_set_digest
-from pyqad.store.folder import Store
-from pyqad.store.status import read_status
+from pyqad.store.folder import Store, read_status
 
 pytestmark = pytest.mark.filterwarnings("ignore:Left out")
 OLD_STUDY = Path(__file__).parents[1] / "fixtures" / "study-v1"

@@ -1,4 +1,5 @@
-# One job of upstream's kind: one new configuration, on every seed. pyqad/bridge/experiment.py is the other end.
+# One job of the kind that upstream's scripts do: it trains one new configuration on every seed.
+# pyqad/bridge/generativead/experiment.py is the other end.
 
 const TRIES_PER_SEED = 10
 const RANDOM_POINTS_BEFORE_BAYES = 3  # `bayes_params` cannot start from an empty cache
@@ -6,7 +7,7 @@ const RANDOM_POINTS_BEFORE_BAYES = 3  # `bayes_params` cannot start from an empt
 """
     run_experiment(arguments=ARGS) -> exit status
 
-What `scripts/experiment.jl` does. Give `["--help"]` for the arguments.
+Run one job, as `scripts/experiment.jl` does. Give `["--help"]` to see the arguments.
 """
 function run_experiment(arguments=ARGS)
     opened = request("open_experiment"; arguments=Any[arguments...], project=dirname(Base.active_project()))
@@ -29,7 +30,7 @@ function run_new_configuration(library, setup, ask)
         seeds = findall(place -> !place["too_slow"] && is_new(library, place), ask("plan"; configs=configs))
         isempty(seeds) && continue
         @info "Training $(setup.modelname) $parameters on $(setup.dataset), seeds $(join(seeds, ", "))"
-        results = [file_result(library, filing) for filing in ask("fit"; seeds=seeds)]
+        results = [save_result(library, file) for file in ask("fit"; seeds=seeds)]
         failures = ask("store"; statistics=[statistics_if_possible(library, result) for result in results])
         foreach(reason -> @warn(reason), failures)
         setup.bayes && update_bayes_cache(library, setup, named_tuple(drawn["point"]), results)
@@ -48,7 +49,7 @@ function is_new(library, place)
     end
 end
 
-"The optimiser's choice of a position among each hyperparameter's values, or `nothing` while it knows too little."
+"Return the optimiser's choice of a position among each hyperparameter's values, or `nothing` while it knows too little."
 function bayes_point(library, setup)
     isempty(setup.dimensions) && return nothing
     length(library.load_bayes_cache(setup.bayes_folder)) < RANDOM_POINTS_BEFORE_BAYES && return nothing

@@ -5,7 +5,7 @@ const LIBRARIES = Dict{String,Module}()
 """
     load_library(checkout) -> Module
 
-The whole library if the checkout is the active project. Otherwise the part that works with current packages:
+Load the whole library if the checkout is the active project. Otherwise load the part that works with current packages:
 its splits, `experiment`, `compute_stats` and kNN. Call into it through `Base.invokelatest`.
 """
 function load_library(checkout::AbstractString)
@@ -14,7 +14,7 @@ function load_library(checkout::AbstractString)
     get!(LIBRARIES, realpath(checkout)) do
         project = dirname(Base.active_project())
         try
-            # Into Main, because that is where BSON looks for the modules of saved types.
+            # These are imported into Main, because that is where BSON looks for the modules of saved types.
             Core.eval(Main, :(import BSON, LinearAlgebra, OrderedCollections, ValueHistories))
             is_active = isdir(project) && realpath(project) == realpath(checkout)
             is_active ? Core.eval(Main, :(import GenerativeAD; GenerativeAD)) : load_portable_part(checkout)

@@ -1,4 +1,5 @@
-# How upstream's own models are built, fitted and scored. Their search spaces are in pyqad/bridge/natives.py.
+# How upstream's own models are built, fitted and scored.
+# Their search spaces are in pyqad/bridge/generativead/natives.py.
 
 struct Native
     constructor::Symbol  # in GenerativeAD.Models
@@ -46,7 +47,7 @@ const NATIVES = Dict(
     "if" => Native(:IForest, fit_sklearn),
 )
 
-"Each series of ValueHistories' `MVHistory`s under its name, and its steps under that name with `_step`."
+"Return each series of the `MVHistory`s by its name. Its steps get that name with `_step` added."
 function history_vectors(histories)
     vectors = Dict{String,Any}()
     for history in histories, name in keys(history)

@@ -1,7 +1,7 @@
-# What Python may ask of the library. pyqad/bridge/library.py is the other end.
+# What Python may ask of the library. pyqad/bridge/generativead/library.py is the other end.
 module Operations
 
-using ..PyQAD: NATIVES, file_result, history_vectors, is_whole, named_tuple, require_whole
+using ..PyQAD: NATIVES, save_result, history_vectors, is_whole, named_tuple, require_whole
 using ..PyQAD: statistics, statistics_if_possible
 
 const SCORERS = Dict{String,Function}()
@@ -35,7 +35,7 @@ function score_native(library; token, X)
     vec(SCORERS[token](X))
 end
 
-file_results(library; filings) = [statistics_if_possible(library, file_result(library, each)) for each in filings]
+save_results(library; files) = [statistics_if_possible(library, save_result(library, each)) for each in files]
 
 statistics_of_files(library; paths) = [statistics(library, Main.BSON.load(path)) for path in paths]
 

@@ -1,4 +1,5 @@
-# Evaluated by `load_portable_part`: the checkout's own files, each in a module with the names it expects.
+# `load_portable_part` evaluates this file. It includes the checkout's own source files, each in a module that
+# provides the names that the file expects.
 module GenerativeAD
 
 import ..SOURCE

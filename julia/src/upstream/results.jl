@@ -1,19 +1,19 @@
-# Upstream's result files and statistics. pyqad/bridge/filing.py decides what goes where.
+# Upstream's result files and statistics. pyqad/bridge/generativead/result_tree.py decides what goes where.
 
 "Save a run with upstream's `experiment`, and return what it saved."
-function file_result(library, filing)
-    name = named_tuple(filing["name"])
-    mkpath(filing["folder"])
-    rm(result_path(library, filing); force=true)  # the same run, left by an interrupted attempt
+function save_result(library, file)
+    name = named_tuple(file["name"])
+    mkpath(file["folder"])
+    rm(result_path(library, file); force=true)  # an interrupted attempt may have left the same run there
     # The scores are known, so they stand in for the rows. The entries replace the times that `experiment` takes,
     # and the parameters, which it then uses only for the file's name.
-    data = [(scores, Float32.(labels)) for (scores, labels) in filing["parts"]]
-    history = Dict{Symbol,Any}(Symbol(series) => values for (series, values) in filing["history"])
-    entries = merge(named_tuple(filing["entries"]), (parameters=named_tuple(filing["parameters"]), history=history))
-    library.experiment(identity, name, data, filing["folder"]; verb=false, entries...)
+    data = [(scores, Float32.(labels)) for (scores, labels) in file["parts"]]
+    history = Dict{Symbol,Any}(Symbol(series) => values for (series, values) in file["history"])
+    entries = merge(named_tuple(file["entries"]), (parameters=named_tuple(file["parameters"]), history=history))
+    library.experiment(identity, name, data, file["folder"]; verb=false, entries...)
 end
 
-result_path(library, filing) = joinpath(filing["folder"], library.savename(named_tuple(filing["name"]), "bson"))
+result_path(library, file) = joinpath(file["folder"], library.savename(named_tuple(file["name"]), "bson"))
 
 function statistics(library, result)
     table = library.Evaluation.compute_stats(result)
