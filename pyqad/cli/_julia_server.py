@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pyqad.bridge.transport import Message
-from pyqad.cli._julia_options import experiment_parser
+from pyqad.cli._options import experiment_parser
 from pyqad.processes import claim_standard_streams
 
 # The rest of the bridge is imported inside the functions, so that `main` has claimed the standard streams before any

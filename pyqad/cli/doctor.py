@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser
 
-from pyqad.cli._julia_options import add_library_arguments
+from pyqad.cli._options import add_library_arguments
 
 INDENT = " " * 21
 

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser
 from typing import Any
 
-from pyqad.cli._julia_options import add_library_arguments, add_model_arguments, add_run_arguments
+from pyqad.cli._options import add_library_arguments, add_model_arguments, add_run_arguments
 from pyqad.cli.ranks import print_ranks
 from pyqad.names import BUILTIN, HOSTS
 from pyqad.studies.limits import DEFAULT_SAMPLES, DEFAULT_SEEDS, SAMPLINGS

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser
 from pathlib import Path
 
-from pyqad.cli._julia_options import add_library_arguments, add_model_arguments, experiment_parser
+from pyqad.cli._options import add_library_arguments, add_model_arguments, experiment_parser
 
 
 def add_arguments(parser: ArgumentParser) -> None:

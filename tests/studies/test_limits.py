@@ -12,7 +12,7 @@ import pyqad
 from pyqad import study_api
 from pyqad.bridge.generativead.experiment import Experiment, ExperimentOptions
 from pyqad.cli import main
-from pyqad.cli._julia_options import experiment_parser
+from pyqad.cli._options import experiment_parser
 from pyqad.data.splits import split_dataset
 from pyqad.studies import execute
 from pyqad.studies.limits import memory_allowed

@@ -1,10 +1,32 @@
-"""The options that several commands need for the Julia bridge, and the command line of the experiment script."""
+"""The options that several commands share, and the command line of julia/scripts/experiment.jl."""
 
-from argparse import ArgumentParser
+import json
+from argparse import ArgumentParser, ArgumentTypeError
+from ast import literal_eval
+from contextlib import suppress
+from typing import Any
 
-from pyqad.assignments import assignment
 from pyqad.names import SCALINGS
 from pyqad.studies.limits import DEFAULT_INTERVALS, DEFAULT_MODELS, SAMPLINGS
+
+
+def assignment(text: str) -> tuple[str, Any]:
+    """Read the NAME=VALUE of `--set` or `--fix`.
+
+    The value may be written as in JSON or as in Python. Anything else, including `none`, is taken as text.
+
+    >>> assignment("hdim=64"), assignment("bn=true"), assignment("sharing=none")
+    (('hdim', 64), ('bn', True), ('sharing', 'none'))
+    """
+    name, equals, value = (part.strip() for part in text.partition("="))
+    if not (name and equals):
+        raise ArgumentTypeError(f"expected NAME=VALUE; got {text!r}")
+    with suppress(ValueError):
+        return name, json.loads(value)
+    with suppress(ValueError, SyntaxError, TypeError):
+        # Going through JSON turns a tuple into a list, as saving and loading the model would.
+        return name, json.loads(json.dumps(literal_eval(value)))
+    return name, value
 
 
 def add_library_arguments(parser: ArgumentParser) -> None:
