@@ -18,7 +18,7 @@ from time import perf_counter
 import bson
 
 from pyqad import MAF
-from pyqad.bridge.filing import result_files
+from pyqad.bridge.generativead.result_tree import result_files
 from pyqad.bridge.importing import import_results
 from pyqad.bridge.locations import julia_package
 

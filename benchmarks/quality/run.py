@@ -16,8 +16,8 @@ from page import SUMMARY, write_page
 import pyqad
 from pyqad.analysis.labels import label_runs
 from pyqad.analysis.selection import KEYS
-from pyqad.data.datasets import load_datasets
 from pyqad.evaluation.metrics import compute_metrics
+from pyqad.studies.datasets import load_datasets
 
 
 def summarise(runs, folder):

@@ -5,8 +5,8 @@ from argparse import ArgumentParser
 from pathlib import Path
 from typing import Any
 
-from pyqad.assignments import assignment
 from pyqad.catalogue import MODELS
+from pyqad.cli._options import assignment
 from pyqad.cli._table_options import FORMATS, add_file_arguments, add_names_argument, split_names, table_file
 
 

@@ -10,9 +10,9 @@ import pytest
 from shops import FEATURES, sales
 
 import pyqad
-from pyqad.bridge.options import experiment_parser
 from pyqad.cli import fit, main, score
-from pyqad.data.datasets import load_datasets
+from pyqad.cli._options import experiment_parser
+from pyqad.studies.datasets import load_datasets
 from pyqad.tables.io import reading
 
 NEW = sales(90, seed=1)
