@@ -33,7 +33,8 @@ def label_runs(runs: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
     if "interval" in runs:
         method = (method + " " + runs["interval"].fillna("").astype(str)).str.rstrip()
     runs = _with_distinct_labels(runs.assign(method=method, plain_dataset=runs["dataset"]))
-    runs["ranked"], version_notes = ranked_runs(runs["plain_dataset"], runs.pop("data_version"), runs["method"])
+    versions, ages = runs.pop("data_version"), runs.get("data_age", 0)
+    runs["ranked"], version_notes = ranked_runs(runs["plain_dataset"], versions, runs["method"], ages)
     notes += version_notes
     for note in notes:
         warnings.warn(note, stacklevel=3)

@@ -87,17 +87,21 @@ def data_versions(runs: pd.DataFrame) -> pd.Series:
     return pd.Series(versions, runs.index)
 
 
-def ranked_runs(names: pd.Series, versions: pd.Series, methods: pd.Series) -> tuple[pd.Series, list[str]]:
+def ranked_runs(
+    names: pd.Series, versions: pd.Series, methods: pd.Series, ages: pd.Series | int
+) -> tuple[pd.Series, list[str]]:
     """Decide which runs enter means, ranks and tests, so that no data set counts twice.
 
-    Of each data set, the version that most methods ran on counts. No method may rank last merely because it ran on
-    another version. So a method that ran only on other versions is not ranked, and a data set does not count at
-    all if a method that is ranked ran only on another version of it.
+    Of each data set the newest version counts or, if nothing tells which that is, the one that most methods ran on.
+    No method may rank last merely because it ran on another version. So a method that ran only on other versions is
+    not ranked, and a data set does not count at all if a method that is ranked ran only on another version of it.
 
     Parameters
     ----------
     names, versions, methods : pandas.Series
         For each run: the name of its data set, the label of that set's version, and the label of its method.
+    ages : pandas.Series or int
+        Each run's `data_age`, or 0 if that is not known.
 
     Returns
     -------
@@ -106,11 +110,12 @@ def ranked_runs(names: pd.Series, versions: pd.Series, methods: pd.Series) -> tu
     notes : list of str
         Sentences that tell the user what does not count.
     """
-    runs = pd.DataFrame({"name": names, "version": versions, "method": methods})
-    sizes = runs.groupby(["name", "version"])["method"].agg(["nunique", "size"]).reset_index()
+    runs = pd.DataFrame({"name": names, "version": versions, "method": methods, "age": ages})
+    summary = {"age": ("age", "min"), "nunique": ("method", "nunique"), "size": ("method", "size")}
+    sizes = runs.groupby(["name", "version"]).agg(**summary).reset_index()
     if sizes["name"].is_unique:
         return pd.Series(True, runs.index), []
-    sizes = sizes.sort_values(["nunique", "size", "version"], ascending=[False, False, True])
+    sizes = sizes.sort_values(["age", "nunique", "size", "version"], ascending=[True, False, False, True])
     ranked = versions == names.map(sizes.groupby("name")["version"].first())
     candidates, notes = set(methods[ranked]), []
     for name, own in sizes[sizes.duplicated("name", keep=False)].groupby("name"):
@@ -123,8 +128,11 @@ def ranked_runs(names: pd.Series, versions: pd.Series, methods: pd.Series) -> tu
                 f"because {', '.join(elsewhere)} did not run on the same version as the other methods."
             )
         else:
-            most, next_most = own["nunique"].iloc[:2]
-            reason = "Most methods ran on it." if most > next_most else "It need not be the newest."
+            if own["age"].iloc[0] < own["age"].iloc[1]:
+                reason = "It is the newest."
+            else:
+                most, next_most = own["nunique"].iloc[:2]
+                reason = "Most methods ran on it." if most > next_most else "It need not be the newest."
             notes.append(
                 f"{opening} Only {own['version'].iloc[0]} enters means, ranks and tests. {reason} "
                 "To rank another version, select its runs by the column `data`."

@@ -1,7 +1,8 @@
 """The files that record what studies have asked for, beside their results.
 
 A plan lists the runs that one study set out to do, so that `pyqad status` can count those that are left. An "asked"
-file says which definitions of its models a study used. The definition that was asked for last is the newest.
+file says which definitions of its models, and which versions of its data, a study used. Those that were asked for
+last are the newest.
 """
 
 import time
@@ -78,9 +79,9 @@ _ASKED = _FileKind(
     "pyqad-asked",
     1,
     "asked-*.h5",
-    "definitions",
-    ("stamp", "modelname", "definition"),
-    "It told which definition of a model is the newest. Delete it, and run your latest study again.",
+    "versions",
+    ("stamp", "column", "name", "version"),
+    "It told which versions of models and data are the newest. Delete it, and run your latest study again.",
 )
 
 
@@ -95,30 +96,34 @@ def read_plans(folder: Path) -> dict[str, pd.DataFrame]:
     return {path.name: pd.DataFrame({"definition": ""} | table) for path, table in _PLAN.read_all(folder).items()}
 
 
-def mark_newest(folder: Path, definitions: Mapping[str, str]) -> None:
-    """Record that these definitions, which are given by the names of their models, are now the newest."""
+def mark_newest(folder: Path, definitions: Mapping[str, str], data: Mapping[str, str]) -> None:
+    """Record that these definitions of models, and these versions of data sets, are now the newest of their names."""
+    wanted = {("definition", name): each for name, each in definitions.items()}
+    wanted |= {("data", name): each for name, each in data.items()}
     asked = _read_asked(folder)
-    newest = {model: definition for _, model, definition in asked}
-    if changed := {model: each for model, each in definitions.items() if newest.get(model) != each}:
+    newest = {(column, name): version for _, column, name, version in asked}
+    if changed := [(*key, version) for key, version in wanted.items() if newest.get(key) != version]:
         # The stamp is later than all that the folder has seen, whatever this machine's clock says. The clock only
         # matters for the order of studies whose folders are joined afterwards.
         stamp = max(time.time_ns(), asked[-1][0] + 1 if asked else 0)
-        _ASKED.write(folder, digest(stamp, changed), [(stamp, *each) for each in changed.items()])
+        _ASKED.write(folder, digest(stamp, changed), [(stamp, *each) for each in changed])
 
 
 def with_ages(folder: Path, runs: pd.DataFrame) -> pd.DataFrame:
-    """Add the column `definition_age`: how many other definitions of a run's model were asked for after its own."""
-    newest_first: dict[str, list[str]] = {}
-    for _, model, definition in reversed(_read_asked(folder)):
-        if definition not in newest_first.setdefault(model, []):
-            newest_first[model].append(definition)
-    ages = np.zeros(len(runs), int)
-    for (model, definition), rows in runs.groupby(["modelname", "definition"]).indices.items():
-        order = newest_first.get(model, [])
-        ages[rows] = order.index(definition) if definition in order else len(order)
-    return runs.assign(definition_age=ages)
+    """Add `definition_age` and `data_age`: how many other versions were asked for after the one that a run has."""
+    newest_first: dict[tuple[str, str], list[str]] = {}
+    for _, column, name, version in reversed(_read_asked(folder)):
+        if version not in newest_first.setdefault((column, name), []):
+            newest_first[column, name].append(version)
+    for column, names in (("definition", "modelname"), ("data", "dataset")):
+        ages = np.zeros(len(runs), int)
+        for (name, version), rows in runs.groupby([names, column]).indices.items():
+            order = newest_first.get((column, name), [])
+            ages[rows] = order.index(version) if version in order else len(order)
+        runs = runs.assign(**{f"{column}_age": ages})
+    return runs
 
 
-def _read_asked(folder: Path) -> list[tuple[int, str, str]]:
-    """Return the stamp, the model and the definition of every request, the oldest first."""
+def _read_asked(folder: Path) -> list[tuple[int, str, str, str]]:
+    """Return the stamp, the column, the name and the version of every request, the oldest first."""
     return sorted(row for table in _ASKED.read_all(folder).values() for row in zip(*table.values(), strict=True))

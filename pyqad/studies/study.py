@@ -19,7 +19,7 @@ from pyqad.store.plans import PlannedRun, mark_newest, write_plan
 from pyqad.studies.limits import seconds_allowed
 from pyqad.studies.plan import Plan, without
 from pyqad.studies.search import CRITERION, SearchMethod
-from pyqad.studies.tasks import ModelSpec
+from pyqad.studies.tasks import DatasetRef, ModelSpec
 
 # Machines of one kind report slightly different totals, so memory only counts as more if it is this many times more.
 MORE_MEMORY = 1.01
@@ -76,19 +76,20 @@ class Ledger:
             self.out_of_time = set(stored.loc[stored["time_limit"].notna() & ~again, "run_id"])
             self._retries = dict(stored.loc[failed, ["run_id", "retries"]].to_numpy())
 
-    def open(self, models: Iterable[ModelSpec]) -> Store:
-        """Create the folder if need be, and make the definitions of these models its newest.
+    def open(self, models: Iterable[ModelSpec], datasets: Iterable[DatasetRef]) -> Store:
+        """Create the folder if need be, and make these models and data sets the newest of their names.
 
         Returns the store, whose `with` block should surround the calls of `add`.
         """
         self._store = Store(self.folder)
+        definitions = {model.name: model.definition.digest for model in models}
         try:
-            mark_newest(self.folder, {model.name: model.definition.digest for model in models})
+            mark_newest(self.folder, definitions, {dataset.name: dataset.digest for dataset in datasets})
         except OSError as error:
             # The folder of a finished study may be read-only. Any other study will fail when it stores a run.
             if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS):
                 raise
-            warnings.warn(f"analyses of the folder may use other definitions of the models: {error}", stacklevel=4)
+            warnings.warn(f"analyses of the folder may use other versions of the models or data: {error}", stacklevel=4)
         return self._store
 
     def add(self, records: Sequence[Record]) -> None:
@@ -102,7 +103,7 @@ class Ledger:
     def results(self, run_ids: set[str]) -> pd.DataFrame:
         """Return the table of these runs. The folder is read again only if runs have been added."""
         runs = read_results(self.folder) if self._stored is None else self._stored
-        return runs[runs["run_id"].isin(run_ids)].reset_index(drop=True).assign(definition_age=0)
+        return runs[runs["run_id"].isin(run_ids)].reset_index(drop=True).assign(definition_age=0, data_age=0)
 
 
 def run_study(plan: Plan, search: SearchMethod, ledger: Ledger, devices: Sequence[str], progress: bool) -> pd.DataFrame:
@@ -131,7 +132,7 @@ def run_study(plan: Plan, search: SearchMethod, ledger: Ledger, devices: Sequenc
     planned: list[PlannedRun] = []
     name, total = "", sum(len(task.runs) for task in first.tasks) + len(first.unchosen)
     with ExitStack() as stack:
-        stack.enter_context(ledger.open(plan.models))
+        stack.enter_context(ledger.open(plan.models, plan.datasets))
         bar = stack.enter_context(tqdm(total=total, unit="run", disable=not progress))
         for model in plan.models:
             stack.callback(model.definition.note_fits)

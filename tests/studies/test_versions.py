@@ -96,7 +96,7 @@ def test_runs_that_record_no_definition_are_the_oldest_and_merge_whole(tmp_path)
     assert len(list(tmp_path.glob("runs-*"))) == 1
     runs = pyqad.read_results(tmp_path, verify=True)
     kept = runs[runs["definition"] == ""].reset_index(drop=True)
-    pd.testing.assert_frame_equal(*(each.drop(columns="definition_age") for each in (kept, old)))
+    pd.testing.assert_frame_equal(*(each.drop(columns=["definition_age", "data_age"]) for each in (kept, old)))
     assert set(old["pyqad_version"]) == {""}
     assert set(zip(new["pyqad_version"], new["torch_version"], strict=True)) == {(pyqad.__version__, version("torch"))}
     used = analysis.Results(tmp_path).runs
@@ -139,3 +139,13 @@ def test_imported_runs_are_neither_replaced_by_a_study_nor_pooled_with_it():
         ["d", "native-knn [definition imported]", 0.0],
         ["d", "native-knn [definition x]", 0.1],
     ]
+
+
+@pytest.mark.filterwarnings("ignore:The data set", "ignore:Not ranked")
+def test_the_version_of_the_data_that_was_last_asked_for_is_ranked(tmp_path):
+    rng = np.random.default_rng(0)
+    normal, odd = rng.normal(size=(100, 3)), rng.normal(size=(20, 3))
+    options = {"samples": 1, "seeds": 1, "workers": 1, "progress": False}
+    for shift, models in ((0, "knn,lof"), (9, "knn"), (0, "knn"), (9, "knn,lof")):
+        pyqad.study(tmp_path, datasets=pyqad.Dataset("d", normal, odd + shift), models=models, **options)
+        assert (pyqad.rank_table(pyqad.read_results(tmp_path)).loc["MEAN", "KNN"] == 1) == (shift == 9)

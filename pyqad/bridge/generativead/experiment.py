@@ -99,7 +99,7 @@ class Experiment:
         folder = Path(options.out or self.datadir / result_tree.STORE_IN_DATADIR)
         stored = read_results(folder) if options.time_limit and folder.is_dir() else None
         self._ledger = Ledger(folder, stored, options.time_limit)
-        self._store = self._ledger.open([model])
+        self._store = self._ledger.open([model], [self.pair.dataset])
 
     def setup(self) -> dict[str, Any]:
         """Return what the Julia script needs to know of the job."""
