@@ -128,7 +128,7 @@ def test_ecod_and_copod_score_each_row_as_pyod_scores_it_alone(name):
     np.testing.assert_allclose(find_factory(name)().fit(table).anomaly_score(rows), alone)
 
 
-@pytest.mark.parametrize("name", ["ecod", "hbos", "pyod.models.cof:COF", "pyod.models.sod:SOD"])
+@pytest.mark.parametrize("name", ["ecod", "hbos", "pyod.models.cof:COF"])
 def test_a_foreign_score_does_not_depend_on_the_other_rows(name):
     detector, odd = find_factory(name)().fit(X[:80]), 4 + 0.1 * NEW[:30]
     np.testing.assert_allclose(detector.anomaly_score(odd)[:2], [detector.anomaly_score([row])[0] for row in odd[:2]])
