@@ -1,6 +1,7 @@
 """Column scaling that a few stray cells cannot spoil, as a bijection with a known Jacobian."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -37,7 +38,7 @@ def moments(X: NDArray, where: NDArray | bool = True) -> tuple[NDArray, NDArray]
 def standardised(X: NDArray, centre: NDArray, scale: NDArray) -> NDArray:
     """A constant column shows nothing of its unit, so all of its other values are one fixed step away."""
     with np.errstate(over="ignore"):
-        if scale.all():
+        if np.count_nonzero(scale) == len(scale):
             return (X - centre) / scale
         constant = scale == 0
         scaled = (X - centre) / np.where(constant, 1, scale)
@@ -76,10 +77,14 @@ class Scaler:
         """`scale`, with 1 for a constant column."""
         return np.where(self.scale == 0, 1, self.scale)
 
+    @cached_property
+    def _log_determinant(self) -> float:
+        return -float(np.log(self.units).sum())
+
     def transform(self, X: NDArray) -> tuple[NDArray, NDArray | float]:
         """Standardise, and compress the far tails logarithmically. Also returns log |det| of the Jacobian."""
         scaled = self.standardise(X)
-        log_determinant = -np.log(self.units).sum()
+        log_determinant = self._log_determinant
         far = np.abs(scaled) > TAIL_START
         if not far.any():
             return scaled, log_determinant

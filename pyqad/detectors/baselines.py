@@ -3,7 +3,7 @@
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
@@ -89,7 +89,7 @@ class Baseline(OutlierDetector, ABC):
         return -self._score(_scaled(self.scaler_, X))
 
     def _get_own_state(self) -> State:
-        return super()._get_own_state() | nest("scaler", vars(self.scaler_))
+        return super()._get_own_state() | nest("scaler", asdict(self.scaler_))
 
     def _set_own_state(self, state: State) -> None:
         super()._set_own_state(state)

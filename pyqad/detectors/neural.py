@@ -6,7 +6,7 @@ import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields
 from numbers import Integral, Real
 from time import perf_counter
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
@@ -185,7 +185,7 @@ class NeuralDetector(ValidatingDetector, ABC):
     def get_model_state(self) -> State:
         """Return only the weights and the scaling, for a detector that keeps this one as a part."""
         weights = {name: tensor.numpy() for name, tensor in self.scorer_.model.state_dict().items()}
-        return nest("weights", weights) | nest("scaler", vars(self.scorer_.scaler))
+        return nest("weights", weights) | nest("scaler", asdict(self.scorer_.scaler))
 
     @default_torch_state()
     def set_model_state(self, state: State, features: int) -> None:

@@ -12,7 +12,7 @@ from torch import Tensor
 from pyqad.detectors.base import Memo
 from pyqad.models.base import Density, Model
 from pyqad.scaling import Scaler
-from pyqad.training.devices import default_torch_state, rows_per_chunk
+from pyqad.training.devices import default_torch_state, rows_per_chunk, scoring_state
 from pyqad.training.members import Shape
 
 # A call with this few rows is scored in float64. That costs no more, and a row's score is then the same to the last
@@ -51,7 +51,7 @@ class Scorer:
         model = self.precise_model()
         assert isinstance(model, Density)
         X = np.empty((rows, len(self.scaler.scale)))
-        with default_torch_state(), torch.inference_mode():
+        with scoring_state():
             for part in self.chunks(rows):
                 noise = torch.from_numpy(rng.standard_normal(X[part].T.shape)).to(self.device)
                 X[part] = self.scaler.invert(model.sample(noise[None], rng)[0].T.cpu().numpy())
@@ -63,7 +63,7 @@ class Scorer:
     def apply(self, function: Callable[[Tensor], Tensor], X: NDArray, dtype: torch.dtype) -> NDArray:
         """Per-row scores of `function` on the scaled rows. A density's are brought back to the units of `X`."""
         scores = np.empty(len(X))
-        with default_torch_state(), torch.inference_mode():
+        with scoring_state():
             for part in self.chunks(len(X)):
                 scaled, log_determinant = self.scaler.transform(X[part])
                 columns = np.ascontiguousarray(scaled.T[None], np.float32 if dtype == torch.float32 else None)

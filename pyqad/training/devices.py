@@ -1,7 +1,7 @@
 """Where a stack runs, in which of PyTorch's modes, and how much of it fits there."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Any
 
 import psutil
@@ -19,6 +19,7 @@ CPU_CHUNK_FLOATS = 4_000_000
 CPU_MAX_FLOATS = 128_000_000
 GPU_FLOATS = 1_000_000_000
 MAX_MEMBERS = {"cpu": 60, "cuda": 500}
+PRECISION_SWITCHES: list[Any] = [torch.backends.mkldnn.matmul, torch.backends.cuda.matmul]  # type: ignore[attr-defined]
 EFFICIENT_ROWS = 512  # matrix products lose speed on fewer
 
 
@@ -68,6 +69,28 @@ def require_memory(footprint: Footprint, batchsize: int, dtype: torch.dtype, dev
         )
 
 
+def scoring_state() -> AbstractContextManager[object]:
+    """`default_torch_state` in inference mode. Scoring a single row is quick enough for the usual case to matter."""
+    is_usual = not (
+        torch.is_autocast_enabled("cpu")
+        or torch.is_autocast_enabled("cuda")
+        or torch.overrides.has_torch_function_unary(None)  # any mode, such as that of a default device
+        or torch.get_default_dtype() != torch.float32
+        or _has_rough_products()
+    )
+    return torch.inference_mode() if is_usual else _default_inference_state()
+
+
+@contextmanager
+def _default_inference_state() -> Iterator[None]:
+    with default_torch_state(), torch.inference_mode():
+        yield
+
+
+def _has_rough_products() -> bool:
+    return any(switch.fp32_precision not in ("none", "ieee") for switch in PRECISION_SWITCHES)
+
+
 @contextmanager
 def default_torch_state() -> Iterator[None]:
     """Set aside the caller's modes that would change what a model computes, and put them back afterwards."""
@@ -84,13 +107,12 @@ def default_torch_state() -> Iterator[None]:
         if (dtype := torch.get_default_dtype()) != torch.float32:
             modes.callback(torch.set_default_dtype, dtype)
             torch.set_default_dtype(torch.float32)
-        switches: list[Any] = [torch.backends.mkldnn.matmul, torch.backends.cuda.matmul]  # type: ignore[attr-defined]
-        if any(switch.fp32_precision not in ("none", "ieee") for switch in switches):
-            for switch in switches:
+        if _has_rough_products():
+            for switch in PRECISION_SWITCHES:
                 modes.callback(setattr, switch, "fp32_precision", switch.fp32_precision)
             with suppress(RuntimeError):  # an older switch must agree with these, unless the caller has mixed them
                 modes.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
                 torch.set_float32_matmul_precision("highest")
-            for switch in switches:
+            for switch in PRECISION_SWITCHES:
                 switch.fp32_precision = "ieee"
         yield
