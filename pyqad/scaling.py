@@ -11,6 +11,7 @@ SAMPLE_ROWS = 50_000  # enough to fix a scale
 ROWS_PER_STRAY = 500  # at most one cell in this many, and at least one, can count as stray at each end
 TAIL_START = 6.0  # in standard deviations
 LARGEST = float(np.finfo(np.float64).max)
+FARTHEST = 1e30  # far enough for any ranking, and near enough that distances and polynomial kernels stay finite
 CONSTANT_TOLERANCE = 1e-6  # relative; a constant is still the same after a trip through float32
 CONSTANT_STEP = 3.0  # in standard deviations
 
@@ -71,6 +72,9 @@ class Scaler:
 
     def standardise(self, X: NDArray) -> NDArray:
         return standardised(X, self.centre, self.scale)
+
+    def standardise_for_distances(self, X: NDArray) -> NDArray:
+        return self.standardise(X).clip(-FARTHEST, FARTHEST)
 
     @property
     def units(self) -> NDArray:

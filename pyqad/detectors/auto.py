@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -19,7 +19,7 @@ from pyqad.detectors.evidence import (
     unlabelled_weights,
 )
 from pyqad.detectors.flows import MAF
-from pyqad.detectors.model_files import State, nest, unnest
+from pyqad.detectors.model_files import State, nest, nest_fields, unnest
 from pyqad.detectors.neural import training_key
 from pyqad.detectors.partition import HoldOut, Partition
 from pyqad.detectors.repeats import Repeats, without_copies
@@ -234,7 +234,7 @@ class AutoDetector(ValidatingDetector):
             state |= nest(f"flow{index}", flow.get_model_state())
         for name, density in (("normal", evidence.normal), ("anomalous", evidence.anomalous)):
             if density is not None:
-                state |= nest(name, {field.name: getattr(density, field.name) for field in fields(density)})
+                state |= nest_fields(name, density)
         return state | nest("evidence", {name: getattr(evidence, name) for name in ("flow_scale", "metric", "rims")})
 
     def _set_own_state(self, state: State) -> None:

@@ -198,6 +198,27 @@ class OutlierDetector(OutlierMixin, StatefulDetector, ABC):
     def _score_rows(self, X: NDArray) -> NDArray:
         """The fitted model's own scores of rows that are already checked, higher for more normal ones."""
 
+    def fit(self, X: Any, y: Any = None, *, X_val: Any = None) -> Self:
+        """Learn what the rows normally look like.
+
+        Parameters
+        ----------
+        X : array or data frame of shape (rows, features)
+            The training rows, which should be mostly normal. All cells must be finite numbers.
+        y : None
+            It is ignored, and only there for scikit-learn.
+        X_val : array or data frame, default=None
+            Normal rows that calibrate the alarms, and that stop the training if the model has steps. With them, all of
+            `X` trains. Without them, such a model holds out some rows of `X`.
+
+        Returns
+        -------
+        self
+            The fitted detector.
+        """
+        self.fit_stack([self], [X], [X_val])[0].check()
+        return self
+
     def score_samples(self, X: Any) -> NDArray:
         """Score each row, higher for more normal ones. A density gives its logarithm, in the units of `X`.
 

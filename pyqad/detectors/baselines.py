@@ -3,7 +3,7 @@
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
@@ -16,15 +16,12 @@ from sklearn.neighbors import NearestNeighbors
 from sklearn.svm import OneClassSVM
 
 from pyqad.detectors.base import Memo, OutlierDetector, checked_training_rows, checked_validation_rows
-from pyqad.detectors.model_files import State, nest, unnest
+from pyqad.detectors.model_files import State, nest_fields, unnest
 from pyqad.detectors.partition import Partition
 from pyqad.detectors.repeats import Repeats
 from pyqad.protocol import Outcome, Space, Stacking, attempt
 from pyqad.scaling import Scaler, thin
 from pyqad.sklearn_private import COUNT, StrOptions
-
-# Far enough for any ranking, and near enough that distances and polynomial kernels stay finite.
-FARTHEST = 1e30
 
 
 @dataclass
@@ -37,32 +34,8 @@ class ScaledRows:
     search: Any = None  # the neighbour search among them, once a detector has made one
 
 
-def _scaled(scaler: Scaler, X: NDArray) -> NDArray:
-    return scaler.standardise(X).clip(-FARTHEST, FARTHEST)
-
-
 class Baseline(OutlierDetector, ABC):
     """A classical detector. It standardises the columns, and trains on all of its rows."""
-
-    def fit(self, X: Any, y: Any = None, *, X_val: Any = None) -> Self:
-        """Learn from all rows of `X`.
-
-        Parameters
-        ----------
-        X : array or data frame of shape (rows, features)
-            The training rows, which should be mostly normal. All cells must be finite numbers.
-        y : None
-            It is ignored, and only there for scikit-learn.
-        X_val : array or data frame, default=None
-            Normal rows that serve only to calibrate the alarms.
-
-        Returns
-        -------
-        self
-            The fitted detector.
-        """
-        self.fit_stack([self], [X], [X_val])[0].check()
-        return self
 
     @staticmethod
     def fit_stack(detectors: Sequence["Baseline"], Xs: Sequence[Any], X_vals: Sequence[Any]) -> list[Outcome]:
@@ -79,17 +52,17 @@ class Baseline(OutlierDetector, ABC):
                 X_val = checked_validation_rows(self, X_val) if np.shape(X_val)[0] else X[:0]
             if key not in tables:
                 scaler = Scaler.fit(X)
-                tables[key] = ScaledRows(Partition.whole(X, X_val), scaler, _scaled(scaler, X))
+                tables[key] = ScaledRows(Partition.whole(X, X_val), scaler, scaler.standardise_for_distances(X))
             self.scaler_ = tables[key].scaler
             self._fit(tables[key])
         self._prepare_calibration(tables[key].rows)
         self._mark_fitted()
 
     def _score_rows(self, X: NDArray) -> NDArray:
-        return -self._score(_scaled(self.scaler_, X))
+        return -self._score(self.scaler_.standardise_for_distances(X))
 
     def _get_own_state(self) -> State:
-        return super()._get_own_state() | nest("scaler", asdict(self.scaler_))
+        return super()._get_own_state() | nest_fields("scaler", self.scaler_)
 
     def _set_own_state(self, state: State) -> None:
         super()._set_own_state(state)

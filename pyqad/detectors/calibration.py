@@ -4,7 +4,7 @@ Scores are higher for more normal rows throughout.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol, Self
 
@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyqad.detectors.fences import GROSS, Fences
-from pyqad.detectors.model_files import State, nest, unnest
+from pyqad.detectors.model_files import State, nest, nest_fields, unnest
 from pyqad.detectors.partition import MIN_CALIBRATION_ROWS, Partition
 from pyqad.detectors.repeats import Repeats, row_keys, tolerant_origin
 from pyqad.scaling import thin
@@ -204,7 +204,7 @@ class Calibrator:
         parts: dict[str, Any] = {"ranking": self._ranking, "known": self._known, "fences": self._fences}
         state = {"fence_scores": self._fence_scores}
         for name, part in parts.items():
-            state |= nest(name, {field.name: getattr(part, field.name) for field in fields(part)})
+            state |= nest_fields(name, part)
         return state
 
     @classmethod

@@ -78,7 +78,6 @@ DISTANCE_WEIGHTS = np.array([0.7, 0.3, -0.5, 0.3, 0.0, 0.0])
 FLOW_WEIGHT = 0.7  # of the flows against the distances, once both have the same spread on normal rows
 MIN_ANOMALIES_FOR_A_DENSITY = 5
 PRIOR_STRENGTH = 1.5  # the usual weights count as much as this many labelled anomalies
-FARTHEST = 1e30
 
 
 @dataclass(frozen=True)
@@ -96,7 +95,7 @@ class Evidence:
     @classmethod
     def fit(cls, flows: Sequence[MAF], train: NDArray, typical: NDArray) -> Self:
         scaler = flows[0].scorer_.scaler
-        scaled = scaler.standardise(scaler.tame(thin(train, SAMPLE_ROWS))).clip(-FARTHEST, FARTHEST)
+        scaled = scaler.standardise_for_distances(scaler.tame(thin(train, SAMPLE_ROWS)))
         metric = neighbour_metric(scaled)
         rims = np.stack([whitening(scaled, power) for power in RIM_POWERS])
         scores = _flow_scores(flows, typical)
@@ -106,20 +105,17 @@ class Evidence:
     def with_anomalies(self, X: NDArray) -> Self:
         if len(X) < MIN_ANOMALIES_FOR_A_DENSITY:
             return replace(self, anomalous=None)
-        return replace(self, anomalous=NeighbourDensity.fit(self._scaled(X) @ self.metric))
+        return replace(self, anomalous=NeighbourDensity.fit(self.scaler.standardise_for_distances(X) @ self.metric))
 
     def terms(self, X: NDArray) -> NDArray:
         """Rows × terms: the distances, the flows' score and, with labels, the closeness to known anomalies."""
-        scaled = self._scaled(X)
+        scaled = self.scaler.standardise_for_distances(X)
         placed = scaled @ self.metric
         rims = [np.log1p(10 * np.square(scaled @ rim).mean(1)) / 2 for rim in self.rims]
         middle, spread = self.flow_scale
         flows = np.arcsinh((_flow_scores(self.flows, X) - middle) / spread)
         closeness = [] if self.anomalous is None else [-self.anomalous.terms(placed)[:, :2]]
         return np.column_stack([self.normal.terms(placed), *rims, flows, *closeness])
-
-    def _scaled(self, X: NDArray) -> NDArray:
-        return self.scaler.standardise(X).clip(-FARTHEST, FARTHEST)
 
 
 def spread_of(values: NDArray) -> float:

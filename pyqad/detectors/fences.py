@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from pyqad.scaling import CONSTANT_TOLERANCE, LARGEST, SAMPLE_ROWS, thin
+from pyqad.scaling import CONSTANT_TOLERANCE, FARTHEST, LARGEST, SAMPLE_ROWS, thin
 
 TAIL_VALUES, TAIL_SHARE = 10, 0.02  # a column's tail is its last ten distinct values, or this share of them
 MARGIN = 2  # a fence stands this many lengths of the tail beyond the last value
@@ -20,7 +20,6 @@ GROSS = 100  # a value with this reach is no part of the table's distribution
 STRAY_SHARE, CODE_SHARE, GROSS_SHARE = 0.005, 0.02, 0.05
 OUTSIDE_SHARE = 0.01  # the most training rows that all fences together may leave outside, apart from gross ones
 SKEWED = 5  # one side of the median is this many times as long as the other
-FARTHEST = 1e30
 
 
 @dataclass(frozen=True)

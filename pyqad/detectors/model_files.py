@@ -7,6 +7,7 @@ import io
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import fields
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,11 @@ State = dict[str, NDArray]  # a fitted detector as named arrays; a slash in a na
 
 def nest(prefix: str, state: Mapping[str, Any]) -> State:
     return {f"{prefix}/{name}": np.asarray(value) for name, value in state.items()}
+
+
+def nest_fields(prefix: str, part: Any) -> State:
+    """`nest` the fields of a dataclass, and not what it has cached beside them."""
+    return nest(prefix, {field.name: getattr(part, field.name) for field in fields(part)})
 
 
 def unnest(prefix: str, state: State) -> State:

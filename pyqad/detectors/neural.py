@@ -6,17 +6,17 @@ import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
 from time import perf_counter
-from typing import Any, ClassVar, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from pyqad.detectors.base import ValidatingDetector, checked_training_rows, checked_validation_rows
-from pyqad.detectors.model_files import State, nest, unnest
+from pyqad.detectors.model_files import State, nest, nest_fields, unnest
 from pyqad.detectors.partition import HoldOut, Partition, given_sizes
 from pyqad.detectors.repeats import Repeats
 from pyqad.detectors.scorer import Scorer
@@ -137,27 +137,6 @@ class NeuralDetector(ValidatingDetector, ABC):
     @abstractmethod
     def _architecture(self, features: int) -> Architecture: ...
 
-    def fit(self, X: Any, y: Any = None, *, X_val: Any = None) -> Self:
-        """Train the model.
-
-        Parameters
-        ----------
-        X : array or data frame of shape (rows, features)
-            The training rows, which should be mostly normal. All cells must be finite numbers.
-        y : None
-            It is ignored, and only there for scikit-learn.
-        X_val : array or data frame, default=None
-            Normal rows that stop the training and calibrate the alarms. With them, all of `X` trains. Without them,
-            some rows of `X` are held out.
-
-        Returns
-        -------
-        self
-            The fitted detector.
-        """
-        self.fit_stack([self], [X], [X_val])[0].check()
-        return self
-
     @staticmethod
     def fit_stack(detectors: Sequence[NeuralDetector], Xs: Sequence[Any], X_vals: Sequence[Any]) -> list[Outcome]:
         """Fit each detector on its table. Those whose models have the same shape train as one stack."""
@@ -185,7 +164,7 @@ class NeuralDetector(ValidatingDetector, ABC):
     def get_model_state(self) -> State:
         """Return only the weights and the scaling, for a detector that keeps this one as a part."""
         weights = {name: tensor.numpy() for name, tensor in self.scorer_.model.state_dict().items()}
-        return nest("weights", weights) | nest("scaler", asdict(self.scorer_.scaler))
+        return nest("weights", weights) | nest_fields("scaler", self.scorer_.scaler)
 
     @default_torch_state()
     def set_model_state(self, state: State, features: int) -> None:

@@ -6,7 +6,7 @@ the alarms stay unseen.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from pyqad.detectors.base import EXPLAINER_ROWS, OutlierDetector
 from pyqad.detectors.explanations import Explainer
-from pyqad.detectors.model_files import State, can_be_saved, nest, unnest
+from pyqad.detectors.model_files import State, can_be_saved, nest, nest_fields, unnest
 from pyqad.protocol import Outcome, attempt, checked_scores, fit_each
 from pyqad.scaling import SAMPLE_ROWS, thin
 
@@ -343,8 +343,7 @@ class TablePipeline:
             raise TypeError(f"{type(self.detector).__name__} cannot be saved: it needs get_state() and set_state()")
         state = nest("detector", self.detector.get_state()) | {"tail": self.tail}
         for name in PARTS:
-            part = getattr(self, name)
-            state |= nest(name, {field.name: getattr(part, field.name) for field in fields(part)})
+            state |= nest_fields(name, getattr(self, name))
         return state
 
     @property
@@ -352,14 +351,10 @@ class TablePipeline:
         """Whether the detector can score a row as more normal for having trained on it."""
         return not isinstance(self.detector, OutlierDetector) or self.detector.calibrator_.memorised
 
-    def score(self, X: NDArray, rank: int = 0) -> NDArray:
-        """Score each row.
-
-        A row with gaps is completed in several ways. `rank` chooses among those, and the default, 0, is the most normal
-        one, so that a gap raises no alarm by itself.
-        """
+    def score(self, X: NDArray) -> NDArray:
+        """Score each row. One with gaps gets its most normal completion, so that a gap raises no alarm by itself."""
         encoded, surprise = self.encoder.encode(X)
-        return self._raised(self._complete(encoded, rank), surprise.sum(1))
+        return self._raised(self._complete(encoded), surprise.sum(1))
 
     def doubt(self, X: NDArray) -> NDArray:
         """Return how much higher each row scores with its median completion than with its most normal one.
@@ -367,7 +362,12 @@ class TablePipeline:
         The calibration adds this to its rows. Otherwise gaps at the fit would make those rows look too normal, and
         later, complete rows would raise too many alarms.
         """
-        return self.score(X, COMPLETIONS // 2) - self.score(X)
+        encoded, surprise = self.encoder.encode(X)
+        ends = np.zeros((len(X), 2))
+        for rows, _, tried in self._scored_completions(encoded):
+            ends[rows] = np.sort(tried, 1)[:, [0, COMPLETIONS // 2]]
+        best, median = self._raised(ends, surprise.sum(1)[:, None]).T
+        return median - best
 
     def explain(self, X: NDArray) -> NDArray:
         """Return, for each cell, how far its row's score would fall if only that cell were ordinary."""
@@ -378,16 +378,21 @@ class TablePipeline:
         without = self._raised(scores[:, None] - np.where(gaps, 0, gains), total[:, None] - surprise)
         return np.maximum(self._raised(scores, total)[:, None] - without, 0)
 
-    def _complete(self, X: NDArray, rank: int = 0) -> NDArray:
-        """Fill the gaps of `X` in place with the completions of this `rank`, and return the rows' scores."""
+    def _complete(self, X: NDArray) -> NDArray:
+        """Fill the gaps of `X` in place with the most normal completions, and return the rows' scores."""
         scores, whole = np.empty(len(X)), ~np.isnan(X).any(1)
         if whole.any():
             scores[whole] = checked_scores(self.detector, X[whole])
-        for rows, completions in self.filler.completions(X, COMPLETIONS):
-            tried = checked_scores(self.detector, completions.reshape(-1, X.shape[1])).reshape(len(rows), -1)
-            chosen = np.arange(len(rows)), tried.argsort(1, kind="stable")[:, rank]
+        for rows, completions, tried in self._scored_completions(X):
+            chosen = np.arange(len(rows)), tried.argsort(1, kind="stable")[:, 0]
             scores[rows], X[rows] = tried[chosen], completions[chosen]
         return scores
+
+    def _scored_completions(self, X: NDArray) -> Iterator[tuple[NDArray, NDArray, NDArray]]:
+        """Yield the numbers of some rows with gaps, their completions, and the detector's score of each."""
+        for rows, completions in self.filler.completions(X, COMPLETIONS):
+            tried = checked_scores(self.detector, completions.reshape(-1, X.shape[1]))
+            yield rows, completions, tried.reshape(len(rows), -1)
 
     def _raised(self, scores: NDArray, surprise: NDArray) -> NDArray:
         """Raise each score to that of a row which is exp(surprise) times rarer, on the detector's own scale."""
