@@ -9,6 +9,7 @@ from pyqad.circuits import SPTN as SPTN
 from pyqad.data.datasets import Dataset as Dataset
 from pyqad.data.datasets import uniform_anomalies as uniform_anomalies
 from pyqad.detectors.auto import AutoDetector as AutoDetector
+from pyqad.detectors.baselines import DTE as DTE
 from pyqad.detectors.baselines import IForest as IForest
 from pyqad.detectors.baselines import KNN as KNN
 from pyqad.detectors.baselines import LOF as LOF
@@ -18,6 +19,7 @@ from pyqad.detectors.encoders import DeepSVDD as DeepSVDD
 from pyqad.detectors.encoders import PCA as PCA
 from pyqad.detectors.flows import FFJORD as FFJORD
 from pyqad.detectors.flows import MAF as MAF
+from pyqad.detectors.flows import NSF as NSF
 from pyqad.detectors.flows import PlanarFlow as PlanarFlow
 from pyqad.detectors.flows import RadialFlow as RadialFlow
 from pyqad.detectors.flows import RealNVP as RealNVP

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from pyqad import nodes
 from pyqad.detectors.base import checked_incomplete_rows
-from pyqad.detectors.neural import DEFAULT_TRAINING, PUBLISHED_TRAINING, DensityDetector
+from pyqad.detectors.neural import DEFAULT_TRAINING, PUBLISHED_DENSITY, DensityDetector
 from pyqad.models.circuit import Circuit, CircuitArchitecture
 from pyqad.protocol import Space
 from pyqad.sklearn_private import COUNT, StrOptions
@@ -21,7 +21,8 @@ from pyqad.sklearn_private import COUNT, StrOptions
 class CircuitDetector(DensityDetector, ABC):
     """A detector whose density is a network of sums, products and transformations."""
 
-    lr: float = 1e-2
+    lr: float = 2e-2
+    max_iter: int = 1000
 
     @abstractmethod
     def _network(self, features: int) -> nodes.Node: ...
@@ -52,7 +53,8 @@ class CircuitDetector(DensityDetector, ABC):
         for missing, rows in zip(patterns, groups, strict=True):
             marginal = partial(circuit.marginal, missing=frozenset(np.flatnonzero(missing).tolist()))
             filled = np.where(missing, scorer.scaler.centre, X[rows])
-            scores[rows] = scorer.apply(marginal, filled, torch.float64) + np.log(scorer.scaler.units[missing]).sum()
+            unobserved = scorer.scaler.log_slopes_at_centre[missing].sum()
+            scores[rows] = scorer.apply(marginal, filled, torch.float64).sum(0) - unobserved
         return scores
 
     def _architecture(self, features: int) -> CircuitArchitecture:
@@ -134,14 +136,14 @@ class SPTN(CircuitDetector):
     array([ 1, -1])
     """
 
-    ncomp: int = 4
+    ncomp: int = 6
     nlayers: int = 2
     sharing: str = "dense"
     firstdense: bool = False
 
     search_space: ClassVar[Space] = {**DEFAULT_TRAINING, "ncomp": [16], "nlayers": [1], "max_iter": [400]}
     published_space: ClassVar[Space] = {
-        **PUBLISHED_TRAINING,
+        **PUBLISHED_DENSITY,
         "ncomp": [2, 4, 8, 16],
         "nlayers": [1, 2, 3],
         "sharing": ["dense", "all", "none"],

@@ -7,6 +7,7 @@ from typing import Any
 
 from pyqad.catalogue import MODELS
 from pyqad.detectors import model_files
+from pyqad.detectors.migrations import migrated
 from pyqad.protocol import Factory
 from pyqad.registry import find_factory, takes
 
@@ -37,8 +38,9 @@ def from_bytes(data: bytes, *, device: str = "auto", factory: Factory | None = N
 
 
 def _restored(source: Path | io.BytesIO, device: str, factory: Factory | None) -> Any:
-    header, state = model_files.read(source)
+    stored = model_files.read(source)
     with model_files.as_damage(source):
+        header, state = migrated(*stored)
         detector = _build(header, device, factory)
         detector.set_state(state)
     return detector

@@ -8,3 +8,5 @@ RETRY_HINT = (
     "Runs that failed on a limit are done again once it is higher, "
     "and all failed runs with --retry-failed (retry_failed=True)."
 )
+THREE_WAY, ONE_CLASS = SPLITS = ("three-way", "one-class")
+ONE_CLASS_ROWS = 100_000  # the most training rows of the published one-class studies

@@ -8,7 +8,7 @@ from typing import Any
 from pyqad.catalogue import ALIASES, MODELS
 from pyqad.protocol import Factory
 
-PYOD_MODELS = {name.lower(): f"pyod.models.{name.lower()}:{name}" for name in ("HBOS", "LODA", "ABOD", "ECOD")}
+PYOD_MODELS = {name.lower(): f"pyod.models.{name.lower()}:{name}" for name in ("HBOS", "LODA", "ABOD", "ECOD", "LUNAR")}
 
 
 def find_factory(name: str) -> Factory:

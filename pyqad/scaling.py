@@ -97,6 +97,15 @@ class Scaler:
         scaled[far] = np.copysign(TAIL_START + excess, cells)
         return scaled, log_determinant - np.bincount(far.nonzero()[0], excess, len(X))
 
+    def for_training(self, X: NDArray, rng: np.random.Generator) -> NDArray:
+        """The rows as a model should learn them."""
+        return Scaler.transform(self, self.tame(X))[0]
+
+    @property
+    def log_slopes_at_centre(self) -> NDArray:
+        """What each column adds to the logarithm of the Jacobian, if its cell is `centre`."""
+        return -np.log(self.units)
+
     def invert(self, scaled: NDArray) -> NDArray:
         excess = np.maximum(np.abs(scaled) - TAIL_START, 0)
         with np.errstate(over="ignore"):

@@ -3,20 +3,24 @@
 It lies above both `pyqad.studies` and `pyqad.bridge`, because either of them can supply the host.
 """
 
+import inspect
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sized
 from contextlib import closing
+from dataclasses import replace
 from importlib.util import find_spec
+from numbers import Integral
 from os import PathLike
 from os.path import isfile
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import pandas as pd
 
 from pyqad.data.datasets import Dataset
+from pyqad.data.splits import OneClassSet
 from pyqad.intervals import Interval, as_interval
-from pyqad.names import BUILTIN, GENERATIVEAD, HOSTS
+from pyqad.names import BUILTIN, GENERATIVEAD, HOSTS, ONE_CLASS, ONE_CLASS_ROWS, SPLITS, THREE_WAY
 from pyqad.protocol import Factory, Space
 from pyqad.store.folder import Store
 from pyqad.studies import limits
@@ -26,8 +30,10 @@ from pyqad.studies.limits import SAMPLINGS, check_count, check_run_options, memo
 from pyqad.studies.plan import Plan
 from pyqad.studies.search import SearchMethod, bayesian_search, random_search
 from pyqad.studies.study import Ledger, run_study
-from pyqad.studies.tasks import resolve_models
+from pyqad.studies.tasks import ModelSpec, resolve_models
 from pyqad.studies.workers.local import LocalWorkers, worker_devices
+
+NO_SEARCH = "the one-class split has no validation anomalies on which to choose a configuration"
 
 
 def study(
@@ -41,6 +47,8 @@ def study(
     samples: int = limits.DEFAULT_SAMPLES,
     seeds: int = limits.DEFAULT_SEEDS,
     contamination: float = 0.0,
+    split: str = THREE_WAY,
+    max_rows: int | None = None,
     space: str | Mapping[str, Space] = "default",
     sampling: str = "random",
     time_limit: float | None = None,
@@ -70,11 +78,13 @@ def study(
     datasets : str, Dataset or list of them, default=None
         Names of data sets, paths of table files, or `Dataset` objects. "all" means every set in `data`, or every Loda
         set if there is no such folder. None means every set in `data`, or the bundled sets if there is no such folder.
+        "oddbench", "ovrbench" and "adbench" mean all the sets of these collections.
     data : str or path, default=None
-        A folder of data sets in Loda's layout. Without it, a Loda set is downloaded when it is first needed.
+        A folder of data sets: in Loda's layout, or as the .npz files of a collection. Without it, a public set is
+        downloaded when it is first needed.
     label : str, default=None
         The column of the table files that marks their anomalies. Without it, they get artificial anomalies.
-    models : str, callable, list or dict, default="maf,realnvp,sptn,ffjord,knn,ocsvm,lof,iforest"
+    models : str, callable, list or dict, default="auto,maf,realnvp,sptn,ffjord,knn,ocsvm,lof,iforest"
         The models to compare. Each is a name, a "package.module:Class", or a callable that makes a detector. The keys
         of a dict are the names that the models get in the results.
     intervals : str or list, default="0:1,0.05:0.1"
@@ -86,6 +96,13 @@ def study(
         The number of random splits into training, validation and test rows on which every configuration is run.
     contamination : float, default=0.0
         The share of anomalies among the training rows.
+    split : {"three-way", "one-class"}, default="three-way"
+        "three-way" splits the normal rows 60/20/20, and gives half of the anomalies to the validation rows, on which
+        configurations are chosen. "one-class" is the split of the OddBench and ADBench papers. It trains on half of the
+        normal rows and tests on all other rows, so each model runs once, with its defaults.
+    max_rows : int, default=None
+        The most training rows of a one-class split, which is 100,000 by default. Its test has at most a third as many
+        normal rows, and a sixth as many anomalies.
     space : {"default", "published"} or dict, default="default"
         The search spaces from which configurations are drawn. The default ones suit a laptop, and the published ones
         are those of the thesis and of GenerativeAD.jl. A dict such as ``{"MAF": {"hdim": [32, 256]}}`` gives the named
@@ -141,6 +158,7 @@ def study(
     if workers is not None:
         check_count("workers", workers, limits.MAX_WORKERS)
     check_run_options(contamination, time_limit)
+    _check_split(split, max_rows, host, space, sampling)
     distinct_intervals = list(dict.fromkeys(map(as_interval, _listed("intervals", intervals))))
     wanted = models if isinstance(models, Mapping) and models else _listed("models", models)
     search = _find_search(sampling)
@@ -150,10 +168,14 @@ def study(
         if label is not None:
             named, data = load_datasets(named, data, label), None
         loaded = chosen_host.datasets(named, data)
+        if split == ONE_CLASS:
+            loaded = [OneClassSet.of(cast(Dataset, each), int(max_rows or ONE_CLASS_ROWS)) for each in loaded]
         folder = Path(out)
         stored = Store(folder).intact_runs() if folder.exists() else None
         ledger = Ledger(folder, stored, time_limit, memory_allowed() if scheduler is None else math.nan, retry_failed)
         resolved = resolve_models(wanted, space, chosen_host.find_factory)
+        if split == ONE_CLASS:
+            resolved = [_untuned(model, space) for model in resolved]
         if device == "auto" and (scheduler is not None or not any("device" in m.host_keywords for m in resolved)):
             device = "cpu"
         devices = worker_devices(workers, device)
@@ -169,6 +191,33 @@ def study(
             device=devices[0],
         )
         return run_study(plan, search, ledger, devices, progress)
+
+
+def _check_split(split: str, max_rows: int | None, host: str, space: Any, sampling: str) -> None:
+    if split not in SPLITS:
+        raise ValueError(f"split must be {' or '.join(map(repr, SPLITS))}; got {split!r}")
+    if split != ONE_CLASS:
+        if max_rows is not None:
+            raise ValueError(f"max_rows is for --split {ONE_CLASS}")
+        return
+    if host != BUILTIN:
+        raise ValueError(f"--host {host} makes its own splits, so it does not go with --split {ONE_CLASS}")
+    if space == "published" or sampling != "random":
+        raise ValueError(f"{NO_SEARCH}, so it goes with neither --space published nor --sampling bayes")
+    if max_rows is not None and not (isinstance(max_rows, Integral) and int(max_rows) >= limits.MIN_ROWS):
+        raise ValueError(f"max_rows must be a whole number of at least {limits.MIN_ROWS}; got {max_rows!r}")
+
+
+def _untuned(model: ModelSpec, space: str | Mapping[str, Space]) -> ModelSpec:
+    """The model with one configuration: that of the user's own space, or else its defaults."""
+    if not isinstance(space, str) and model.name.lower() in map(str.lower, space):
+        if several := [name for name, values in model.space.items() if isinstance(values, Sized) and len(values) > 1]:
+            raise ValueError(f"{NO_SEARCH}; give {several[0]!r} of {model.name} a list of one value")
+        return model
+    # A keyword that has no default takes the first value of the model's space.
+    keywords = inspect.signature(model.factory).parameters
+    needed = [name for name in model.space if name not in keywords or keywords[name].default is inspect.Parameter.empty]
+    return replace(model, space={name: model.space[name][:1] for name in needed})
 
 
 def _find_search(sampling: str) -> SearchMethod:

@@ -16,3 +16,4 @@ from .results import Results as Results
 from .significance import FriedmanTest as FriedmanTest
 from .significance import compare_intervals as compare_intervals
 from .significance import friedman as friedman
+from .summary import summary_table as summary_table

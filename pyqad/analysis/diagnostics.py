@@ -125,7 +125,7 @@ def read_published() -> pd.DataFrame:
 def beside_published(results: Results) -> pd.DataFrame:
     """Put the study's figures beside those that the thesis published for MAF, RealNVP, SPTN and FFJORD.
 
-    Data sets are matched with the Loda sets by name, and only runs at contamination 0 are compared.
+    Data sets are matched with the Loda sets by name, and only three-way splits at contamination 0 are compared.
 
     Parameters
     ----------
@@ -145,7 +145,9 @@ def beside_published(results: Results) -> pd.DataFrame:
     if results.metric not in PUBLISHED_METRICS:
         raise ValueError(f"the thesis gives {' and '.join(PUBLISHED_METRICS)}; got {results.metric!r}")
     published = read_published().rename(columns={"dataset": "plain_dataset", results.metric: "published"})
-    runs = results.runs[results.runs["contamination"] == 0].drop_duplicates(KEYS)
+    runs = results.runs[results.runs["contamination"] == 0]
+    is_one_class = runs.groupby("dataset")[results.criterion].transform("count").eq(0) & runs[results.metric].notna()
+    runs = runs[~runs["dataset"].isin(runs.loc[is_one_class, "dataset"])].drop_duplicates(KEYS)
     model = runs["modelname"].str.lower()
     is_native = model.str.startswith(NATIVE_PREFIX)  # GenerativeAD.jl's own models maximise the likelihood.
     pairs = runs[[*KEYS, "plain_dataset"]].assign(

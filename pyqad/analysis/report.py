@@ -34,6 +34,7 @@ from pyqad.analysis.ranks import rank_methods
 from pyqad.analysis.results import FAILED, MISSING, UNDEFINED, Results
 from pyqad.analysis.selection import KEYS
 from pyqad.analysis.significance import compare_intervals
+from pyqad.analysis.summary import MANY_DATASETS, summary_note, summary_table
 from pyqad.analysis.verdict import caveats, counted, p_text, verdict
 from pyqad.outputs import HTML, Output
 from pyqad.store.folder import read_results
@@ -172,11 +173,16 @@ def _ranks_section(comparisons: Sequence[Results]) -> Section:
         if min(results.ranks.shape) > 1 and results.ranked_values.notna().any(axis=None):
             caption = "A bar joins methods that are not significantly different (Nemenyi's test, 5% level)."
             blocks.append(ImageBlock(caption, plot_critical_difference(results)))
+        if many := len(results.ranks) > MANY_DATASETS:
+            summary = summary_table(results)
+            if summary.index.nlevels > 1:
+                summary.index = pd.Index([f"{name}, contamination {rate:g}" for rate, name in summary.index])
+            blocks.append(TableBlock(f"Mean {results.metric_name}. {summary_note(summary)}", summary))
         places = rank_methods(results.values)
         best = places.eq(places.min(axis=1), axis=0) & results.values.notna()
         caption = f"Mean {results.metric_name} over seeds; each data set's best is bold."
         caption = " ".join([caption, *footnotes(results)])
-        blocks.append(TableBlock(caption, rank_cells(results), best, summary_rows=2))
+        blocks.append(TableBlock(caption, rank_cells(results), best, summary_rows=2, folded=many))
     introduction = (
         "On each data set, a method's configuration is the one with the best mean of the same metric on the "
         "validation rows. Rank 1 is the best. A method with no result ranks last and has no overall mean."
@@ -262,6 +268,15 @@ def _overfitting_section(results: Results) -> Section:
 
 
 def _datasets_section(results: Results) -> Section:
+    introduction = f"The configurations chosen for {results.metric_name}."
+    if len(results.values) > MANY_DATASETS:
+        introduction += (
+            f" With more than {MANY_DATASETS} data sets the page has no curves for each. "
+            "pyqad.analysis.plot_study_roc and plot_study_training draw them."
+        )
+        chosen = results.chosen_runs.groupby(KEYS)["config"].first().unstack()
+        table = TableBlock("The chosen configurations.", chosen.reindex_like(results.values), prose=True, folded=True)
+        return Section("Data sets", introduction, [table])
     folds: dict[str, list[Block]] = {}
     for dataset, runs in results.chosen_runs.groupby("dataset"):
         name = str(dataset)
@@ -271,7 +286,7 @@ def _datasets_section(results: Results) -> Section:
             folds[name].append(ImageBlock(caption, plot_study_training(results, name)))
         configurations = runs.groupby("method")[["config"]].first()
         folds[name].append(TableBlock("The chosen configurations.", configurations, prose=True))
-    return Section("Data sets", f"The configurations chosen for {results.metric_name}.", [], folds)
+    return Section("Data sets", introduction, [], folds)
 
 
 def _runs_section(results: Results) -> Section:

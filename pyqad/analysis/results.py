@@ -14,7 +14,13 @@ from pyqad.evaluation.metrics import METRIC_COLUMNS
 from pyqad.store.folder import read_arrays, read_results
 
 Arrays = dict[str, NDArray]
-METRIC_NAMES = {"auc": "AUC", "auprc": "AUPRC", "tpr_5": "TPR at 5% FPR", "f1_5": "F1 at 5% FPR"}
+METRIC_NAMES = {
+    "auc": "AUC",
+    "auprc": "AUPRC",
+    "tpr_5": "TPR at 5% FPR",
+    "f1_5": "F1 at 5% FPR",
+    "ap": "average precision",
+}
 FAILED, MISSING, UNDEFINED = "failed", "missing", "undefined"
 # A table of runs that another program made may lack these columns, which then get these values.
 OPTIONAL_COLUMNS = dict.fromkeys(["interval", "error", "host", "scaling", "definition"], "") | {
@@ -83,9 +89,11 @@ class Results:
         self.folder, self.metric, self.selection = folder, metric, selection
         self.criterion = checked_criterion(source, metric, criterion)
         # Averaging all the metrics would take most of a selection's time, so the other ones are dropped.
-        unused = set(METRIC_COLUMNS) - {metric, self.criterion}
+        self.precision_column = f"{metric[:3]}_ap"
+        unused = set(METRIC_COLUMNS) - {metric, self.criterion, self.precision_column}
         runs = source[[column for column in source if column not in unused]]
         absent = {column: value for column, value in OPTIONAL_COLUMNS.items() if column not in runs}
+        absent |= {} if self.precision_column in runs else {self.precision_column: np.nan}
         self.runs, self.notes = label_runs(runs.assign(**absent))
         self.chosen = select_labelled(self.runs, self.criterion, selection)
 

@@ -90,7 +90,11 @@ def eligible_runs(runs: pd.DataFrame, criterion: str, selection: str, min_seeds:
         raise ValueError(f"criterion must be a validation metric such as 'val_auc'; got {criterion!r}")
     if selection not in ("mean_max", "max_mean"):
         raise ValueError(f"selection must be 'mean_max' or 'max_mean'; got {selection!r}")
-    usable = runs[~has_failed(runs) & runs[criterion].notna()]
+    measured = runs[criterion].notna()
+    if not measured.all():  # A method with one configuration needs no criterion, and a one-class split has none.
+        groups = runs.groupby(KEYS)
+        measured |= groups["phash"].transform("nunique").eq(1) & groups[criterion].transform("count").eq(0)
+    usable = runs[~has_failed(runs) & measured]
     if selection == "max_mean":
         return usable
     tried = runs.groupby(KEYS)["seed"].transform("nunique")

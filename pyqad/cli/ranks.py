@@ -37,6 +37,12 @@ def add_arguments(parser: ArgumentParser) -> None:
         "two decimals and giving tied methods the best of their ranks (default: %(default)s)",
     )
     add(
+        "--against",
+        metavar="METHOD",
+        help="print one line per method, with its mean, its average precision and its gain over this method "
+        "(default: a column for each data set, unless text would have more than 40 of them)",
+    )
+    add(
         "--format",
         choices=["text", "csv", "markdown", "latex"],
         default="text",
@@ -51,20 +57,37 @@ def run(folder: str, **options: Any) -> int:
 
 
 def print_ranks(
-    runs: "pd.DataFrame", metric: str = "tst_auc", *, format: str = "text", ranks: str = "average", **options: Any
+    runs: "pd.DataFrame",
+    metric: str = "tst_auc",
+    *,
+    format: str = "text",
+    ranks: str = "average",
+    against: str | None = None,
+    **options: Any,
 ) -> int:
     """Print the methods in the order of their ranks, and the commonest reasons why runs failed.
 
-    The arguments are those of `Results` and `format_ranks`. It returns the exit status, which is 1 if all runs failed.
+    The arguments are those of `Results`, `format_ranks` and `summary_table`. It returns the exit status, which is 1 if
+    all runs failed.
     """
-    from pyqad.analysis.formatting import format_ranks
+    from pyqad.analysis.formatting import format_ranks, format_table
     from pyqad.analysis.results import Results
+    from pyqad.analysis.summary import MANY_DATASETS, summary_note, summary_table
 
     results = Results(runs, metric, **options)
-    table = format_ranks(results, format, ranks=ranks)
+    if against is not None and ranks != "average":
+        raise ValueError("--against gives average ranks, so it does not go with --ranks upstream")
+    if against is not None or (format == "text" and ranks == "average" and len(results.ranks) > MANY_DATASETS):
+        summary = summary_table(results, against)
+        table = format_table(summary, format)
+        if format == "text":
+            table += f"\n\n{summary_note(summary)}\n`pyqad ranks DIR --format csv` gives the figure of each data set."
+    else:
+        table = format_ranks(results, format, ranks=ranks)
     failed, runs = results.failures["runs"].sum(), results.runs
     if format == "text":
-        print(f"Mean {metric} of the configurations chosen on validation rows ({len(runs)} runs, {failed} failed)\n")
+        chosen = " of the configurations chosen on validation rows" * bool(runs[results.criterion].notna().any())
+        print(f"Mean {metric}{chosen} ({len(runs)} runs, {failed} failed)\n")
     print(table)
     for model, reason, count in results.failures.head(SHOWN_FAILURES).itertuples(index=False):
         print(f"{count} failed {model} run(s): {reason}", file=sys.stderr)

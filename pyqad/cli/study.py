@@ -5,7 +5,7 @@ from typing import Any
 
 from pyqad.cli._options import add_library_arguments, add_model_arguments, add_run_arguments
 from pyqad.cli.ranks import print_ranks
-from pyqad.names import BUILTIN, HOSTS
+from pyqad.names import BUILTIN, HOSTS, ONE_CLASS_ROWS, SPLITS, THREE_WAY
 from pyqad.studies.limits import DEFAULT_SAMPLES, DEFAULT_SEEDS, SAMPLINGS
 
 
@@ -17,14 +17,19 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--datasets",
         metavar="NAMES",
         help="names of data sets or paths of table files, separated by commas; 'all' is every set in --data, or every "
-        "Loda set (default: every set in --data, or the bundled sets)",
+        "Loda set; oddbench, ovrbench and adbench are those collections "
+        "(default: every set in --data, or the bundled sets)",
     )
     add(
         "--label",
         metavar="COLUMN",
         help="the column of the table files that marks their anomalies (default: they get artificial anomalies)",
     )
-    add("--data", metavar="DIR", help="a folder of data sets in Loda's layout (default: Loda sets are downloaded)")
+    add(
+        "--data",
+        metavar="DIR",
+        help="a folder of data sets, in Loda's layout or as .npz files (default: public sets are downloaded)",
+    )
     add_model_arguments(parser)
     add(
         "--samples",
@@ -46,6 +51,20 @@ def add_arguments(parser: ArgumentParser) -> None:
         default=0.0,
         metavar="SHARE",
         help="the share of anomalies among the training rows (default: %(default)s)",
+    )
+    add(
+        "--split",
+        choices=SPLITS,
+        default=THREE_WAY,
+        help="three-way chooses each model's configuration on validation anomalies; one-class is the split of the "
+        "OddBench and ADBench papers, which has none, so each model runs with its defaults (default: %(default)s)",
+    )
+    add(
+        "--max-rows",
+        type=int,
+        metavar="N",
+        help="the most training rows of a one-class split; its test has at most N/3 normal rows and N/6 anomalies "
+        f"(default: {ONE_CLASS_ROWS})",
     )
     add(
         "--sampling",

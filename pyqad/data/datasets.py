@@ -8,10 +8,12 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from pyqad.data import loda
+from pyqad.data import benchmarks, loda
 from pyqad.data.bundled import BUNDLED
 from pyqad.digests import digest
 from pyqad.scaling import Scaler
+
+MOST_LISTED = 40
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +30,9 @@ class Dataset:
         The normal rows. All values must be finite numbers.
     anomalous : array-like of shape (n_anomalous, n_features)
         The anomalous rows, with the same columns.
+    training_rows : int, default=None
+        If the set comes with a split of its own, so many of the first normal rows are its training rows. Only the
+        one-class split keeps to that.
 
     Attributes
     ----------
@@ -49,6 +54,7 @@ class Dataset:
     name: str
     normal: NDArray
     anomalous: NDArray
+    training_rows: int | None = None
 
     def __post_init__(self) -> None:
         for part in ("normal", "anomalous"):
@@ -63,6 +69,11 @@ class Dataset:
             raise ValueError(
                 f"{self.name}: the normal rows have {self.normal.shape[1]} columns, "
                 f"but the anomalous rows have {self.anomalous.shape[1]}"
+            )
+        if self.training_rows is not None and not 0 < self.training_rows < len(self.normal):
+            raise ValueError(
+                f"{self.name}: its own split must leave normal rows for both training and the test, "
+                f"but trains on {self.training_rows} of {len(self.normal)}"
             )
 
     @classmethod
@@ -136,16 +147,52 @@ def uniform_anomalies(X: ArrayLike, n: int, *, margin: float = 0.1, random_state
 
 
 def load_named(name: str, data: str | PathLike[str] | None) -> Dataset:
-    """Load a set of the folder `data` or a bundled set. Without a folder, a Loda set is downloaded if need be."""
-    known = {known.lower(): known for known in [*BUNDLED, *collection_names(data)]}
-    found = known.get(name.strip().lower())
-    if found is None:
-        raise ValueError(f"unknown data set {name!r}; choose from {', '.join(known.values())}")
-    if data is not None and (Path(data) / found).is_dir():
-        return Dataset(found, *loda.read(Path(data) / found))
-    return Dataset(found, *(BUNDLED[found]() if found in BUNDLED else loda.read(loda.download(found))))
+    """Load a set of the folder `data` or a bundled set. Without a folder, a public set is downloaded if need be."""
+    folder, wanted = _checked_folder(data), name.strip().lower()
+    plain = loda.names() if folder is None else loda.names_in(folder)
+    for found in (each for each in plain if each.lower() == wanted):
+        return Dataset(found, *loda.read(loda.download(found) if folder is None else folder / found))
+    own = {} if folder is None else {file.stem: file for file in benchmarks.files_in(folder)}
+    for found in (each for each in own if each.lower() == wanted):
+        return Dataset(found, *benchmarks.read(own[found]))
+    if wanted in BUNDLED:
+        return Dataset(wanted, *BUNDLED[wanted]())
+    for collection in benchmarks.COLLECTIONS.values():
+        for found, file in collection.files(folder).items():
+            if found.lower() == wanted:
+                return _load_member(collection, found, file)
+    if wanted in benchmarks.COLLECTIONS:
+        raise ValueError(f"{name} is a collection of data sets; give it to a study, or name one of its sets")
+    raise ValueError(
+        f"unknown data set {name!r}; choose from {', '.join([*BUNDLED, *plain, *list(own)[:MOST_LISTED]])}, "
+        f"or from the sets of {', '.join(benchmarks.COLLECTIONS)}"
+    )
 
 
-def collection_names(data: str | PathLike[str] | None) -> list[str]:
-    """Return the names of all the sets in the folder `data`, or those of the Loda sets if there is no folder."""
-    return loda.names() if data is None else loda.names_in(Path(data))
+def load_collection(name: str, data: str | PathLike[str] | None) -> list[Dataset]:
+    """Load the sets of one of `benchmarks.COLLECTIONS`. "all" is every set in `data`, or Loda's if there is none."""
+    folder = _checked_folder(data)
+    if name != "all":
+        collection = benchmarks.COLLECTIONS[name]
+        sets = [_load_member(collection, *each) for each in collection.files(folder).items()]
+        if not sets:
+            raise ValueError(
+                f"{folder} holds no .npz files of {name}, and no folder {collection.source.folder} with any"
+            )
+        return sets
+    if folder is None:
+        return [load_named(each, None) for each in loda.names()]
+    sets = [Dataset(each, *loda.read(folder / each)) for each in loda.names_in(folder)]
+    if sets := sets or [Dataset(file.stem, *benchmarks.read(file)) for file in benchmarks.files_in(folder)]:
+        return sets
+    raise ValueError(f"{folder} holds no data sets: each needs a folder with a normal.txt in it, or an .npz file")
+
+
+def _load_member(collection: benchmarks.Collection, name: str, file: str | Path) -> Dataset:
+    return Dataset(name, *benchmarks.read(file if isinstance(file, Path) else collection.source.download(file)))
+
+
+def _checked_folder(data: str | PathLike[str] | None) -> Path | None:
+    if data is not None and not Path(data).is_dir():
+        raise FileNotFoundError(f"the data folder {data} does not exist")
+    return None if data is None else Path(data)

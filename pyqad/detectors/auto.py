@@ -10,16 +10,10 @@ import torch
 from numpy.typing import NDArray
 
 from pyqad.detectors.base import ValidatingDetector, checked_rows, checked_training_rows, checked_validation_rows
-from pyqad.detectors.evidence import (
-    MAX_ROWS,
-    Evidence,
-    NeighbourDensity,
-    labelled_weights,
-    spread_of,
-    unlabelled_weights,
-)
+from pyqad.detectors.evidence import TYPICAL_ROWS, Evidence, labelled_weights, spread_of
 from pyqad.detectors.flows import MAF
-from pyqad.detectors.model_files import State, nest, nest_fields, unnest
+from pyqad.detectors.migrations import FORMAT_2_EVIDENCE, Format2Evidence
+from pyqad.detectors.model_files import State, unnest
 from pyqad.detectors.neural import training_key
 from pyqad.detectors.partition import HoldOut, Partition
 from pyqad.detectors.repeats import Repeats, without_copies
@@ -28,36 +22,36 @@ from pyqad.protocol import Outcome, Space, Stacking, attempt, fit_each
 from pyqad.scaling import thin
 from pyqad.sklearn_private import COUNT, COUNT_OR_ZERO
 
-NOISE_LEVELS = (0.1, 0.3)
-TYPICAL_ROWS = 500
+MAX_LABELS = 10_000
+FEW_ROWS = 20  # so few validation rows cannot stand for the normal ones
 CHUNK_CELLS = 500_000
-# A row is never its own neighbour, and the flows have a minor say. So the score favours a training row only once
-# the flows have drawn it this often, or less often in a table with more columns than this.
+# A row is never its own neighbour, and the flow has a minor say. So the score favours a training row only once
+# the flow has drawn it this often, or less often in a table with more columns than this.
 VISITS, WIDE_TABLE = 20, 25
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class AutoDetector(ValidatingDetector):
-    """The detector that needs no tuning. It joins distances to neighbours, two flows and broad densities in one score.
+    """The detector that needs no tuning. It weighs a row's neighbours, its rare values, a flow and a broad density.
 
-    Its score is not a normalised density, and its model file holds up to 10,000 of the training rows. docs/models.md
+    Its score is not a normalised density, and its model file holds up to 200,000 of the training rows. docs/models.md
     describes the score.
 
     Parameters
     ----------
     max_iter : int
-        The training steps of the flows.
+        The training steps of the flow.
     max_labels : int
         How many of its validation anomalies a study, or GenerativeAD.jl, gives to `learn_anomalies`.
     device : str
-        Where the flows run: "cpu", "cuda", "cuda:N", or "auto" for a GPU if there is one.
+        Where the flow runs: "cpu", "cuda", "cuda:N", or "auto" for a GPU if there is one.
 
     Attributes
     ----------
     n_iter_ : int
-        The training steps that each flow took.
+        The training steps that the flow took.
     n_params_ : int
-        The weights of the flows, and the cells of the rows that it keeps.
+        The weights of the flow, and the cells of the rows that it keeps.
 
     References
     ----------
@@ -73,11 +67,11 @@ class AutoDetector(ValidatingDetector):
     array([ 1, -1])
     """
 
-    max_iter: int = 1000
+    max_iter: int = 300
     max_labels: int = 0
     device: str = "auto"
 
-    search_space: ClassVar[Space] = {"max_labels": [0, MAX_ROWS]}
+    search_space: ClassVar[Space] = {"max_labels": [0, MAX_LABELS]}
     _plain_state: ClassVar[tuple[str, ...]] = (
         *ValidatingDetector._plain_state,
         *("weights_", "labelled_weights_", "frontier_", "anomalies_", "n_iter_", "n_params_"),
@@ -98,8 +92,8 @@ class AutoDetector(ValidatingDetector):
         y : None
             It is ignored, and only there for scikit-learn.
         X_val : array or data frame, default=None
-            Rows that set the weights of the evidence and calibrate the alarms. With them, all of `X` trains. Without
-            them, some rows of `X` are held out.
+            Rows that calibrate the alarms. With them, all of `X` trains. Without them, a large table has some of its
+            rows held out.
         y_val : array of shape (rows,), default=None
             1 for the rows of `X_val` that are anomalies, which go to `learn_anomalies`, and 0 for the others.
 
@@ -133,11 +127,13 @@ class AutoDetector(ValidatingDetector):
         self._require_fit()
         if not hasattr(self, "rows_"):
             raise ValueError("a model file holds no validation rows to weigh labels against; fit again first")
-        self.anomalies_ = thin(checked_rows(self, X), MAX_ROWS).copy()
-        self.evidence_: Evidence = self.evidence_.with_anomalies(self.anomalies_)
-        normal = self.evidence_.terms(self.rows_.stopping)
-        self.labelled_weights_ = labelled_weights(normal, self.evidence_.terms(self.anomalies_), self.weights_)
-        unlabelled, labelled = normal[:, : len(self.weights_)] @ self.weights_, normal @ self.labelled_weights_
+        self.anomalies_ = thin(checked_rows(self, X), MAX_LABELS).copy()
+        assert isinstance(self.evidence_, Evidence)
+        self.evidence_: Evidence | Format2Evidence = self.evidence_.with_anomalies(self.anomalies_)
+        unseen = self.rows_.stopping
+        normal = self.evidence_.terms(unseen if len(unseen) > FEW_ROWS else thin(self.rows_.train, TYPICAL_ROWS))
+        self.labelled_weights_ = labelled_weights(normal, self.evidence_.terms(self.anomalies_))
+        unlabelled, labelled = normal[:, 0], normal @ self.labelled_weights_
         self.frontier_ = np.array([unlabelled.max() + spread_of(unlabelled), labelled.max()])
         self._prepare_calibration(self.rows_, memorised=self.calibrator_.memorised)
         return self
@@ -151,13 +147,12 @@ class AutoDetector(ValidatingDetector):
             if outcomes[index].error is None:
                 alike[training_key(each, Xs[index], X_vals[index])].append(index)
         leaders = [detectors[group[0]] for group in alike.values()]
-        jobs = [(flow, each.rows_.train, each.rows_.stopping[:1]) for each in leaders for flow in each.flows_]
-        trained = iter(fit_each(*zip(*jobs, strict=True)) if jobs else [])
-        for leader, group in zip(leaders, alike.values(), strict=True):
-            flows = [next(trained) for _ in leader.flows_]
-            seconds, error = attempt(leader._finish, flows)
+        jobs = [(each.flow_, each.rows_.train, each.rows_.train[:1]) for each in leaders]
+        trained = fit_each(*zip(*jobs, strict=True)) if jobs else []
+        for leader, group, flow in zip(leaders, alike.values(), trained, strict=True):
+            seconds, error = attempt(leader._finish, flow)
             for index in group:
-                outcomes[index] = Outcome(seconds + sum(each.seconds for each in (outcomes[index], *flows)), error)
+                outcomes[index] = Outcome(seconds + outcomes[index].seconds + flow.seconds, error)
                 if error is None:
                     detectors[index]._take_fit_of(leader)
                 elif isinstance(error, FitError):
@@ -166,19 +161,16 @@ class AutoDetector(ValidatingDetector):
 
     def stacking(self, rows: int, features: int) -> Stacking:
         self._validate_params()
-        flow = self._flows(0)[0].stacking(rows, features)
-        count = len(NOISE_LEVELS)
-        return Stacking(flow.key, max(1, flow.members // count), count * flow.cost, self._training())
+        flow = self._flow(0).stacking(rows, features)
+        return Stacking(flow.key, flow.members, flow.cost + 3e-5 * rows, self._training())
 
     def _training(self) -> Hashable:
         return tuple(value for name, value in self.get_params(deep=False).items() if name != "max_labels")
 
-    def _flows(self, seed: int) -> list[MAF]:
-        shared: dict[str, Any] = {"lr": 3e-3, "patience": None, "check_interval": 100, "max_iter": self.max_iter}
-        return [
-            MAF(noise=noise, ordering="random", random_state=seed + index, device=self.device, **shared)
-            for index, noise in enumerate(NOISE_LEVELS)
-        ]
+    def _flow(self, seed: int) -> MAF:
+        """It leaves out the tenth of the rows that are likeliest to be anomalies."""
+        size: dict[str, Any] = {"nflows": 3, "hdim": 48, "lr": 1e-2, "max_iter": self.max_iter}
+        return MAF(interval=(0.1, 1), random_state=seed, device=self.device, **size)
 
     def _start(self, X: Any, X_val: Any) -> None:
         self._forget_fit()
@@ -187,23 +179,20 @@ class AutoDetector(ValidatingDetector):
         state = self.random_state
         rng = np.random.default_rng(state.randint(2**31) if isinstance(state, np.random.RandomState) else state)
         if X_val is None:
-            self.rows_ = HoldOut.draw(Repeats.of(X), self.validation_fraction, rng).of(X)
+            self.rows_ = HoldOut.draw(Repeats.of(X), self.validation_fraction, rng).without_stopping().of(X)
         else:
             self.rows_ = Partition.of_given(X, checked_validation_rows(self, X_val))
-        self.flows_ = self._flows(int(rng.integers(2**31)))
+        self.flow_ = self._flow(int(rng.integers(2**31)))
 
-    def _finish(self, flows: Sequence[Outcome]) -> None:
-        for outcome in flows:
-            outcome.check()
-        for flow in self.flows_:
-            flow._give_scores_only()
+    def _finish(self, flow: Outcome) -> None:
+        flow.check()
+        self.flow_._give_scores_only()
         rows, distinct = self.rows_, without_copies(self.rows_.train)
-        typical = np.concatenate([thin(rows.train, TYPICAL_ROWS), rows.stopping])
-        self.evidence_ = Evidence.fit(self.flows_, distinct if len(distinct) > 1 else rows.train, typical)
-        self.weights_: NDArray = unlabelled_weights(self.evidence_.terms(typical))
+        self.evidence_ = evidence = Evidence.fit(self.flow_, distinct if len(distinct) > 1 else rows.train)
+        self.weights_: NDArray = np.ones(1)  # of the leading terms, where there are no labels
         self.n_iter_ = self.max_iter
-        self.n_params_ = sum(flow.n_params_ for flow in self.flows_) + self.evidence_.normal.rows.size
-        visits = self.max_iter * self.flows_[0].batchsize / len(rows.train)
+        self.n_params_ = self.flow_.n_params_ + evidence.normal.rows.size
+        visits = self.max_iter * self.flow_.batchsize / len(rows.train)
         self._prepare_calibration(rows, memorised=visits * max(1, rows.train.shape[1] / WIDE_TABLE) >= VISITS)
         self.rows_ = self.calibrator_.rows or rows  # of a large table, only a sample is kept
 
@@ -229,27 +218,14 @@ class AutoDetector(ValidatingDetector):
         return np.where(unlabelled > edge, np.maximum(labelled, top + unlabelled - edge), labelled)
 
     def _get_own_state(self) -> State:
-        evidence, state = self.evidence_, super()._get_own_state()
-        for index, flow in enumerate(self.flows_):
-            state |= nest(f"flow{index}", flow.get_model_state())
-        for name, density in (("normal", evidence.normal), ("anomalous", evidence.anomalous)):
-            if density is not None:
-                state |= nest_fields(name, density)
-        return state | nest("evidence", {name: getattr(evidence, name) for name in ("flow_scale", "metric", "rims")})
+        return super()._get_own_state() | self.evidence_.get_state()
 
     def _set_own_state(self, state: State) -> None:
         super()._set_own_state(state)
-        self.flows_ = self._flows(0)
-        for index, flow in enumerate(self.flows_):
-            flow.set_model_state(unnest(f"flow{index}", state), self.n_features_in_)
-        anomalous = unnest("anomalous", state)
-        self.evidence_ = Evidence(
-            flows=self.flows_,
-            scaler=self.flows_[0].scorer_.scaler,
-            normal=NeighbourDensity(**unnest("normal", state)),
-            anomalous=NeighbourDensity(**anomalous) if anomalous else None,
-            **unnest("evidence", state),
-        )
+        if earlier := unnest(FORMAT_2_EVIDENCE, state):
+            self.evidence_ = Format2Evidence(earlier, self.n_features_in_, self.device)
+        else:
+            self.evidence_ = Evidence.from_state(state, self._flow(0), self.n_features_in_)
 
 
 def _marked_rows(X_val: Any, y_val: Any) -> NDArray:

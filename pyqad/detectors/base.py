@@ -425,6 +425,9 @@ class ValidatingDetector(OutlierDetector, ABC):
         "random_state": ["random_state"],
     }
 
+    def _fit_again(self, Xs: Sequence[NDArray], X_val: NDArray | None) -> Sequence[Self]:
+        return super()._fit_again(Xs, Xs[0][:1] if X_val is None else X_val)  # any X_val lets a whole table train
+
 
 T = TypeVar("T")
 REMEMBERED_QUERIES = 4  # a study scores three parts of a split, and a fit its held-out rows

@@ -1,4 +1,4 @@
-"""The classical detectors, on scikit-learn's algorithms: one-class SVM, Isolation Forest, kNN and LOF."""
+"""The classical detectors, on scikit-learn's algorithms: one-class SVM, Isolation Forest, kNN, DTE and LOF."""
 
 import warnings
 from abc import ABC, abstractmethod
@@ -241,6 +241,13 @@ class NeighbourSearch:
         distances, indices = self._memo.answer(X, lambda X: self._index.kneighbors(X, self._depth))
         return distances[:, :k], indices[:, :k]
 
+    def with_repeats(self, distances: NDArray, indices: NDArray, k: int) -> Neighbours:
+        """Let each neighbour take as many of the k places as it counts for."""
+        if not self.repeated:
+            return distances, indices
+        places = np.diff(self.counts[indices].cumsum(1).clip(max=k), axis=1, prepend=0).ravel()
+        return np.repeat(distances, places).reshape(-1, k), np.repeat(indices, places).reshape(-1, k)
+
     @cached_property
     def among_training_rows(self) -> Neighbours:
         """Each training row's neighbours, itself excluded."""
@@ -321,12 +328,50 @@ class KNN(NeighbourDetector):
         return min(self.k, int(self.search_.counts.sum()))
 
     def _score_neighbours(self, X: NDArray, distances: NDArray, indices: NDArray) -> NDArray:
-        if self.search_.repeated:  # each row takes as many of the k places as it counts for
-            places = np.diff(self.search_.counts[indices].cumsum(1).clip(max=self.k_), axis=1, prepend=0).ravel()
-            distances, indices = (np.repeat(each, places).reshape(len(X), -1) for each in (distances, indices))
+        distances, indices = self.search_.with_repeats(distances, indices, self.k_)
         if self.distance == "delta":
             return np.linalg.norm(X - sum(self.search_.X[nth] for nth in indices.T) / self.k_, axis=1)
         return distances[:, -1] if self.distance == "kappa" else distances.mean(1)
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class DTE(NeighbourDetector):
+    """Non-parametric diffusion time estimation: how much noise would have carried a training row to this one.
+
+    The variance of that noise has an inverse gamma posterior, and the anomaly score is its mode: the mean squared
+    distance to the k nearest training rows, per feature. The authors' code rounds this to one of 300 steps of a
+    diffusion, which ties all far rows. Here it is not rounded.
+
+    Parameters
+    ----------
+    k : int
+        The number of neighbours. If there are fewer training rows, all of them are taken.
+
+    References
+    ----------
+    V. Livernoche, V. Jain, Y. Hezaveh and S. Ravanbakhsh (2024), On Diffusion Modeling for Anomaly Detection,
+    arXiv:2305.18593.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pyqad
+    >>> X = np.random.default_rng(0).normal(size=(200, 3))
+    >>> detector = pyqad.DTE().fit(X)
+    >>> detector.predict([[0, 0, 0], [9, 9, 9]])
+    array([ 1, -1])
+    """
+
+    k: int = 5
+
+    search_space: ClassVar[Space] = {"k": [5, 1, 3, 10, 32, 100]}
+    _parameter_constraints: ClassVar[dict[str, Any]] = Baseline._parameter_constraints | {"k": [COUNT]}
+
+    def _neighbours_wanted(self) -> int:
+        return min(self.k, int(self.search_.counts.sum()))
+
+    def _score_neighbours(self, X: NDArray, distances: NDArray, indices: NDArray) -> NDArray:
+        return np.square(self.search_.with_repeats(distances, indices, self.k_)[0]).mean(1) / X.shape[1]
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

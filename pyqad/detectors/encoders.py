@@ -7,8 +7,9 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from pyqad.detectors.neural import ACTIVATION, PUBLISHED_TRAINING, NeuralDetector, TrainingTable
+from pyqad.detectors.neural import ACTIVATION, PUBLISHED_TRAINING, NeuralDetector
 from pyqad.detectors.scorer import Scorer
+from pyqad.detectors.training_table import TrainingTable
 from pyqad.intervals import LIKELIHOOD, as_interval
 from pyqad.models.encoders import AutoencoderArchitecture, SubspaceArchitecture, SVDDArchitecture
 from pyqad.protocol import Space
@@ -103,7 +104,7 @@ class PCA(NeuralDetector):
     """
 
     n_components: int | float = 0.5
-    noise: float = 0.0
+    noise: float | None = 0.0
 
     search_space: ClassVar[Space] = {"n_components": [0.5, 0.1, 0.25, 0.75, 0.9], "max_iter": [1000]}
     _parameter_constraints: ClassVar[dict[str, Any]] = NeuralDetector._parameter_constraints | {
@@ -129,8 +130,9 @@ class PCA(NeuralDetector):
         shape = super()._shape(rows, validation_rows, features)
         return replace(shape, max_iter=1) if self._starts_at_optimum() else shape
 
-    def _recipe(self) -> Recipe:
-        return replace(super()._recipe(), lr=0.0, wreg=0.0) if self._starts_at_optimum() else super()._recipe()
+    def _recipe(self, rows: int, features: int) -> Recipe:
+        recipe = super()._recipe(rows, features)
+        return replace(recipe, lr=0.0, wreg=0.0) if self._starts_at_optimum() else recipe
 
 
 SOFT_BOUNDARY_WARMUP = 100
@@ -210,8 +212,8 @@ class DeepSVDD(EncoderDetector):
     def _architecture(self, features: int) -> SVDDArchitecture:
         return self._architecture_from_fields(SVDDArchitecture, zdim=self.zdim or features)
 
-    def _recipe(self) -> Recipe:
-        recipe = super()._recipe()
+    def _recipe(self, rows: int, features: int) -> Recipe:
+        recipe = super()._recipe(rows, features)
         if self.objective == "one-class":
             return recipe
         # With R at that quantile, the loss is the mean over the farthest share nu of the kept rows.

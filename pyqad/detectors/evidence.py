@@ -1,6 +1,5 @@
 """What `AutoDetector` weighs about a row, and how labelled anomalies change the weights."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -8,114 +7,207 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import minimize
-from scipy.special import expit
-from sklearn.neighbors import NearestNeighbors
+from scipy.special import expit, ndtr
 
+from pyqad.detectors.broad import Envelope
 from pyqad.detectors.flows import MAF
-from pyqad.scaling import SAMPLE_ROWS, Scaler, thin, whitening
+from pyqad.detectors.locality import Neighbourhoods, cell_misses
+from pyqad.detectors.model_files import State, nest, nest_fields, unnest
+from pyqad.detectors.neighbours import Placement
+from pyqad.detectors.rarity import GridCounts, SizeCounts, ValueCounts, pooled_squares
+from pyqad.scaling import SAMPLE_ROWS, thin, whitening
+from pyqad.warping import WarpedScaler
 
-MAX_ROWS = 10_000
-METRIC_ROWS = 2000
-NEIGHBOURS = 32
-LOCAL_NEIGHBOURS = 10
-METRIC_RIDGE = 0.5
-SAME_ROW = 1e-10  # a squared distance per feature; far above rounding, far below any real difference
+MAX_ROWS, MAX_CELLS = 200_000, 10_000_000  # of the training rows that are kept
+TYPICAL_ROWS = 1000
+RANK_SHARE = 0.45  # in the placement of a ragged table
+LEAST_SPREAD = 0.05
+MIN_ANOMALIES_FOR_A_DENSITY = 5
+PRIOR_STRENGTH = 1.5  # the usual weights count as much as this many labelled anomalies
+
+# Each term is measured in standard deviations from its median on the training rows. It has one weight below that
+# median and one above, so that a row cannot make up for one clear oddity by being very ordinary in other ways.
+# The first pair is for ragged tables and the second for smooth ones; see `smoothness_of`. docs/models.md explains the
+# terms, and docs/quality.md how the weights were chosen.
+WEIGHTS = {
+    "isolation": (0.0, 0.1, 0.6, 0.8),
+    "local outlier factor": (0.0, 0.4, 0.0, 1.0),
+    "off the patch": (0.3, 0.2, 0.5, 0.4),
+    "off the patch, partly relative": (0.3, 0.2, 0.2, 0.3),
+    "off the patch, relative": (0.0, 0.7, 0.0, 0.4),
+    "unlike any neighbour": (0.0, 0.2, 0.4, 1.2),
+    "a cell off the patch": (0.0, 0.9, 0.4, 1.0),
+    "a cell unlike any neighbour's": (0.2, 1.2, 0.1, 1.1),
+    "a cell beyond all neighbours'": (0.2, 0.8, 0.0, 0.1),
+    "outside the envelope": (0.4, 1.3, 0.7, 0.5),
+    "at the rim": (0.0, 0.6, 0.0, 0.2),
+    "one rare value": (0.0, 1.2, 0.0, 0.0),
+    "many rare values": (0.6, 0.8, 0.3, 0.0),
+    "a rare pair": (0.0, 1.3, 0.0, 0.2),
+    "a rare triple": (0.0, 1.1, 0.0, 0.2),
+    "thin places": (0.0, 1.1, 0.7, 0.0),
+    "wide places": (0.0, 0.0, 0.0, 0.6),
+    "low values": (0.0, 2.6, 0.0, 1.5),
+    "flow, mostly on ranks": (0.2, 1.2, 0.0, 0.1),
+    "flow": (0.0, 1.1, 0.0, 0.3),
+}
+FLOW_JACOBIANS = np.array([0.3, 1.0])
 
 
-def neighbour_metric(scaled: NDArray) -> NDArray:
-    """A matrix that stretches the directions in which neighbours agree: a small step along those leaves the data."""
-    rows = thin(scaled, METRIC_ROWS)
-    indices = NearestNeighbors(n_neighbors=min(5, len(rows) - 1), algorithm="brute").fit(rows).kneighbors()[1]
-    return whitening((rows[indices] - rows[:, None]).reshape(-1, rows.shape[1]), ridge=METRIC_RIDGE)
+def smoothness_of(scaled: NDArray, ranked: NDArray) -> float:
+    """From 0 for a few skewed or lumpy columns, as in accounts, to 1 for many bell-shaped ones, as from sensors."""
+    varying = (scaled.std(0) > 1e-9) & (ranked.std(0) > 1e-9)
+    if not varying.any():
+        return 0.0
+    scaled, ranked = ((each - each.mean(0))[:, varying] / each.std(0)[varying] for each in (scaled, ranked))
+    bend = 1 - np.mean(scaled * ranked)
+    return float(expit(1.5 * np.log(varying.sum() / 12) - 2 * np.log((bend + 0.01) / 0.06)))
 
 
 @dataclass(frozen=True)
-class NeighbourDensity:
-    """Log-distances to the nearest rows. Each is a negative log-density per dimension, up to a constant."""
+class Standards:
+    """What is ordinary on the training rows."""
 
-    rows: NDArray  # the training rows, already multiplied by the metric
-    floor: NDArray  # is added to squared distances, so that a repeated row has a finite logarithm
-    sparsity: NDArray  # each row's own mean log-distance
-
-    @classmethod
-    def fit(cls, rows: NDArray) -> Self:
-        rows = thin(rows, MAX_ROWS)
-        squares = cls(rows, np.zeros(()), np.empty(0)).neighbours(rows)[0][:, :LOCAL_NEIGHBOURS]
-        apart = squares[squares > SAME_ROW * rows.shape[1]]
-        floor = np.asarray(0.01 * (np.median(apart) if len(apart) else 1.0))
-        return cls(rows, floor, np.log(squares + floor).mean(1) / 2)
-
-    def __getstate__(self) -> dict[str, NDArray]:
-        return {name: getattr(self, name) for name in self.__dataclass_fields__}
-
-    def terms(self, X: NDArray) -> NDArray:
-        """Rows × 3: the log-distance to the very nearest rows, to a wide ring of them, and among those rows."""
-        squares, indices = self.neighbours(X)
-        logs = np.log(squares + self.floor) / 2
-        weights = np.arange(1, squares.shape[1] + 1) ** -1.5
-        local = self.sparsity[indices[:, :LOCAL_NEIGHBOURS]].mean(1)
-        return np.column_stack([logs @ (weights / weights.sum()), logs.mean(1), local])
-
-    def neighbours(self, X: NDArray) -> tuple[NDArray, NDArray]:
-        """Squared distances and indices. One exact match is skipped, so a row is never its own neighbour."""
-        distances, indices = self._index.kneighbors(X)
-        if len(self.rows) == 1:
-            return distances**2, indices
-        picks = np.arange(distances.shape[1] - 1) + (distances[:, :1] ** 2 < SAME_ROW * X.shape[1])
-        return np.take_along_axis(distances, picks, 1) ** 2, np.take_along_axis(indices, picks, 1)
-
-    @cached_property
-    def _index(self) -> NearestNeighbors:
-        algorithm = "kd_tree" if self.rows.shape[1] <= 6 else "brute"
-        return NearestNeighbors(n_neighbors=min(NEIGHBOURS + 1, len(self.rows)), algorithm=algorithm).fit(self.rows)
-
-
-RIM_POWERS = (-0.5, 0.0, 1.0)  # three ways to measure the distance from the centre; see `whitening`
-# The weights of the six distance terms: to the nearest training rows, to a wider ring of them, among those rows, and
-# from the centre under each of RIM_POWERS. A row scores high when it is far from its nearest training rows, higher
-# still where those lie close together, and high when it is far out along the directions in which the data is wide.
-DISTANCE_WEIGHTS = np.array([0.7, 0.3, -0.5, 0.3, 0.0, 0.0])
-FLOW_WEIGHT = 0.7  # of the flows against the distances, once both have the same spread on normal rows
-MIN_ANOMALIES_FOR_A_DENSITY = 5
-PRIOR_STRENGTH = 1.5  # the usual weights count as much as this many labelled anomalies
+    rim: NDArray  # measures the distance from the centre along the directions in which the data is wide
+    least_difference: NDArray  # from a neighbour; it keeps the logarithm finite
+    thinness: NDArray  # each column's mean of `_thinness`
+    flow: NDArray  # (2, 2): the middle and the spread of the flow's scores
+    middles: NDArray  # of the terms
+    spreads: NDArray
+    weights: NDArray  # (2, terms): below and above the middle
+    smoothness: NDArray
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """Maps rows to terms, each a negative log-density on a scale where far rows grow as their log-distance."""
+    """Maps rows to terms that are higher for more anomalous ones. A training row is left out of its own terms."""
 
-    flows: Sequence[MAF]
-    flow_scale: NDArray  # the middle and the spread of the flows' score
-    scaler: Scaler
-    metric: NDArray
-    rims: NDArray  # (rims, features, features)
-    normal: NeighbourDensity
-    anomalous: NeighbourDensity | None = None
+    flow: MAF
+    scaler: WarpedScaler
+    rows: NDArray  # the training rows, scaled but not warped
+    placement: Placement
+    normal: Neighbourhoods
+    envelope: Envelope
+    values: ValueCounts
+    pairs: GridCounts
+    triples: GridCounts
+    misses: SizeCounts
+    standards: Standards
+    anomalous: Neighbourhoods | None = None
 
     @classmethod
-    def fit(cls, flows: Sequence[MAF], train: NDArray, typical: NDArray) -> Self:
-        scaler = flows[0].scorer_.scaler
-        scaled = scaler.standardise_for_distances(scaler.tame(thin(train, SAMPLE_ROWS)))
-        metric = neighbour_metric(scaled)
-        rims = np.stack([whitening(scaled, power) for power in RIM_POWERS])
-        scores = _flow_scores(flows, typical)
-        flow_scale = np.array([np.median(scores), 2 * spread_of(scores)])
-        return cls(flows, flow_scale, scaler, metric, rims, NeighbourDensity.fit(scaled @ metric))
+    def fit(cls, flow: MAF, train: NDArray) -> Self:
+        train = thin(train, min(MAX_ROWS, max(TYPICAL_ROWS, MAX_CELLS // train.shape[1])))
+        scaler, typical = WarpedScaler.fit(train), thin(train, TYPICAL_ROWS)
+        scaled, ranked, log_slopes = scaler.views(train)
+        smoothness = smoothness_of(thin(scaled, SAMPLE_ROWS), thin(ranked, SAMPLE_ROWS))
+        placement = Placement.fit(scaled, ranked, RANK_SHARE * (1 - smoothness))
+        placed = placement.place(scaled, ranked)
+        normal, shares = Neighbourhoods.fit(placed), ndtr(ranked)
+        local = normal.describe(thin(placed, TYPICAL_ROWS))
+        differences, misses = cell_misses(thin(scaled, TYPICAL_ROWS), scaled.astype(np.float32), local)
+        low, middle, high = np.quantile(_flow_scores(flow, typical), [0.25, 0.5, 0.75], axis=0)
+        ragged, smooth = np.array(list(WEIGHTS.values())).T.reshape(2, 2, -1)
+        weights = ragged + smoothness * (smooth - ragged)
+        standards = Standards(
+            rim=whitening(thin(scaled, SAMPLE_ROWS), -0.5),
+            least_difference=np.asarray(0.05 * np.median(differences) + 1e-4),
+            thinness=_thinness(thin(ranked, SAMPLE_ROWS), thin(log_slopes, SAMPLE_ROWS)).mean(0),
+            flow=np.array([middle, 2 * (high - low + 0.01)]),
+            middles=np.zeros(len(WEIGHTS)),
+            spreads=np.ones(len(WEIGHTS)),
+            weights=weights / weights[1].sum(),
+            smoothness=np.asarray(smoothness),
+        )
+        counts = ValueCounts.fit(scaled, scaler), GridCounts.fit(shares, 2, 48), GridCounts.fit(shares, 3, 10)
+        parts = placement, normal, Envelope.fit(placed), *counts, SizeCounts.fit(misses)
+        draft = cls(flow, scaler, scaled, *parts, standards)
+        terms = draft.terms(typical)[:, 1:]
+        standards = replace(standards, middles=np.median(terms, 0), spreads=terms.std(0) + LEAST_SPREAD)
+        return replace(draft, standards=standards)
 
     def with_anomalies(self, X: NDArray) -> Self:
         if len(X) < MIN_ANOMALIES_FOR_A_DENSITY:
             return replace(self, anomalous=None)
-        return replace(self, anomalous=NeighbourDensity.fit(self.scaler.standardise_for_distances(X) @ self.metric))
+        return replace(self, anomalous=Neighbourhoods.fit(self.placement.place(*self.scaler.views(X)[:2])))
 
     def terms(self, X: NDArray) -> NDArray:
-        """Rows × terms: the distances, the flows' score and, with labels, the closeness to known anomalies."""
-        scaled = self.scaler.standardise_for_distances(X)
-        placed = scaled @ self.metric
-        rims = [np.log1p(10 * np.square(scaled @ rim).mean(1)) / 2 for rim in self.rims]
-        middle, spread = self.flow_scale
-        flows = np.arcsinh((_flow_scores(self.flows, X) - middle) / spread)
-        closeness = [] if self.anomalous is None else [-self.anomalous.terms(placed)[:, :2]]
-        return np.column_stack([self.normal.terms(placed), *rims, flows, *closeness])
+        """Rows × terms: the score without labels, the terms of `WEIGHTS`, and the closeness to any known anomalies."""
+        standards = self.standards
+        scaled, ranked, log_slopes = self.scaler.views(X)
+        placed = self.placement.place(scaled, ranked)
+        own, near, ring, patch, sparsity, *_ = local = self.normal.describe(placed)
+        differences, misses = cell_misses(scaled, self._single_rows, local)
+        shares = ndtr(ranked)
+        rim = np.log1p(10 * np.square(scaled @ standards.rim).mean(1)) / 2
+        terms = np.column_stack(
+            [
+                0.7 * near + 0.3 * ring - 0.5 * sparsity + 0.3 * standards.smoothness * rim,
+                near - sparsity,
+                patch,
+                patch - 0.5 * sparsity,
+                patch - sparsity,
+                np.log(differences + standards.least_difference),
+                *self.misses.terms(misses),
+                self.envelope.log_variance(placed),
+                rim,
+                *self.values.terms(scaled, own),
+                self.pairs.term(shares, own),
+                self.triples.term(shares, own),
+                pooled_squares(_thinness(ranked, log_slopes) - standards.thinness),
+                -log_slopes.mean(1),
+                -np.log(shares + 1e-3).mean(1),
+                np.arcsinh((_flow_scores(self.flow, X) - standards.flow[0]) / standards.flow[1]),
+            ]
+        )
+        terms = (terms - standards.middles) / standards.spreads
+        score = np.minimum(terms, 0) @ standards.weights[0] + np.maximum(terms, 0) @ standards.weights[1]
+        closeness = [] if self.anomalous is None else [-each for each in self.anomalous.describe(placed)[1:4]]
+        return np.column_stack([score, terms, *closeness])
+
+    def get_state(self) -> State:
+        state = nest("flow", self.flow.get_model_state())
+        for name in PARTS:
+            state |= {} if (part := getattr(self, name)) is None else nest_fields(name, part)
+        del state["normal/rows"]  # they follow from the scaled rows
+        return state | {"rows": self.rows}
+
+    @classmethod
+    def from_state(cls, state: State, flow: MAF, features: int) -> Self:
+        """`flow` is not fitted yet, and has the right parameters."""
+        flow.set_model_state(unnest("flow", state), features)
+        rows, scaler = state["rows"], WarpedScaler(**unnest("scaler", state))
+        state = state | {"normal/rows": Placement(**unnest("placement", state)).place(rows, scaler.warp(rows)[0])}
+        parts = {name: kind(**fields) for name, kind in PARTS.items() if (fields := unnest(name, state))}
+        return cls(flow, rows=rows, **parts)
+
+    @cached_property
+    def _single_rows(self) -> NDArray:
+        return self.rows.astype(np.float32, order="C")
+
+
+PARTS: dict[str, type] = {
+    "scaler": WarpedScaler,
+    "placement": Placement,
+    "normal": Neighbourhoods,
+    "envelope": Envelope,
+    "values": ValueCounts,
+    "pairs": GridCounts,
+    "triples": GridCounts,
+    "misses": SizeCounts,
+    "standards": Standards,
+    "anomalous": Neighbourhoods,
+}
+
+
+def _thinness(ranked: NDArray, log_slopes: NDArray) -> NDArray:
+    """The negative log-density of each cell in its own column, up to a constant."""
+    return np.minimum(ranked * ranked, 36) / 2 - log_slopes
+
+
+def _flow_scores(flow: MAF, X: NDArray) -> NDArray:
+    scores, log_determinant = flow.scorer_.score_parts(X)
+    return -scores[:, None] - log_determinant[:, None] * FLOW_JACOBIANS
 
 
 def spread_of(values: NDArray) -> float:
@@ -124,21 +216,13 @@ def spread_of(values: NDArray) -> float:
     return max(float(high - low), 0.01)
 
 
-def unlabelled_weights(typical_terms: NDArray) -> NDArray:
-    """The weights of the terms when no anomaly is known, given the terms of some normal rows."""
-    return np.append(DISTANCE_WEIGHTS, FLOW_WEIGHT * spread_of(typical_terms[:, :-1] @ DISTANCE_WEIGHTS))
-
-
-def labelled_weights(normal: NDArray, anomalous: NDArray, unlabelled: NDArray) -> NDArray:
-    """Logistic regression on the terms, with balanced classes and a prior at the unlabelled weights."""
+def labelled_weights(normal: NDArray, anomalous: NDArray) -> NDArray:
+    """Logistic regression on `Evidence.terms`, with balanced classes and a prior at the score without labels."""
     terms = np.concatenate([normal, anomalous])
-    scale = np.maximum(terms.std(0), 1e-3)
-    terms = (terms - normal.mean(0)) / scale
-    usual = np.pad(unlabelled, (0, len(scale) - len(unlabelled))) * scale
-    usual /= max((terms[: len(normal)] @ usual).std(), 1e-3)
-    design = np.column_stack([np.ones(len(terms)), terms @ usual, terms])
-    prior = np.pad([0.0, 1.0], (0, len(scale)))
-    strength = np.pad(np.full(len(scale) + 1, PRIOR_STRENGTH), (1, 0))
+    scale = np.maximum(np.r_[normal[:, 0].std(), terms[:, 1:].std(0)], 1e-3)
+    design = np.column_stack([np.ones(len(terms)), (terms - normal.mean(0)) / scale])
+    prior = np.pad([0.0, 1.0], (0, len(scale) - 1))
+    strength = np.pad(np.full(len(scale), PRIOR_STRENGTH), (1, 0))
     counts = [len(normal), len(anomalous)]
     signs, shares = np.repeat([-1, 1], counts), np.repeat([len(anomalous) / len(normal), 1.0], counts)
 
@@ -148,10 +232,5 @@ def labelled_weights(normal: NDArray, anomalous: NDArray, unlabelled: NDArray) -
         return loss, pull - design.T @ (shares * signs * expit(-margins))
 
     # Being near a known anomaly never makes a row more normal.
-    bounds = [(None if index < 2 + len(unlabelled) else 0, None) for index in range(len(prior))]
-    weights = minimize(objective, prior, jac=True, method="L-BFGS-B", bounds=bounds).x
-    return (weights[2:] + weights[1] * usual) / scale
-
-
-def _flow_scores(flows: Sequence[MAF], X: NDArray) -> NDArray:
-    return -np.mean([flow.scorer_.score(X) for flow in flows], 0)
+    bounds = [(None if index < 2 + len(WEIGHTS) else 0, None) for index in range(len(prior))]
+    return minimize(objective, prior, jac=True, method="L-BFGS-B", bounds=bounds).x[1:] / scale

@@ -5,16 +5,19 @@ from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any, ClassVar
 
-from pyqad.detectors.neural import ACTIVATION, DEFAULT_TRAINING, PUBLISHED_TRAINING, DensityDetector
+from pyqad.detectors.neural import ACTIVATION, DEFAULT_TRAINING, PUBLISHED_DENSITY, DensityDetector
 from pyqad.models.affine import MAFArchitecture, RealNVPArchitecture
 from pyqad.models.base import Architecture
 from pyqad.models.ffjord import FFJORDArchitecture
 from pyqad.models.planar import RankOneArchitecture
+from pyqad.models.spline import NSFArchitecture
 from pyqad.protocol import Space
 from pyqad.sklearn_private import COUNT, Range, StrOptions
 
+TWO_OR_MORE = Range(Integral, 2, None, closed="left")
+ORDERING = StrOptions({"natural", "random"})
 PUBLISHED_SPACE: Space = {
-    **PUBLISHED_TRAINING,
+    **PUBLISHED_DENSITY,
     "nflows": [2, 4, 8],
     "hdim": [16, 32, 64, 128, 256, 512, 1024],
     "nlayers": [2, 3],
@@ -25,7 +28,7 @@ PUBLISHED_SPACE: Space = {
     "wreg": [0.0, 1e-5, 1e-6],
     "lr": [1e-4],
 }
-DEFAULT_SPACE: Space = {**DEFAULT_TRAINING, "lr": [3e-3], "max_iter": [1000]}
+DEFAULT_SPACE: Space = {**DEFAULT_TRAINING, "max_iter": [1000]}
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -62,7 +65,7 @@ class AffineDetector(DensityDetector, ABC):
     _parameter_constraints: ClassVar[dict[str, Any]] = DensityDetector._parameter_constraints | {
         "nflows": [COUNT],
         "hdim": [COUNT],
-        "nlayers": [Range(Integral, 2, None, closed="left")],
+        "nlayers": [TWO_OR_MORE],
         "act_loc": [ACTIVATION],
         "act_scl": [ACTIVATION, None],
         "bn": ["boolean"],
@@ -100,9 +103,7 @@ class MAF(AffineDetector):
 
     search_space: ClassVar[Space] = DEFAULT_SPACE
     published_space: ClassVar[Space] = {**PUBLISHED_SPACE, "ordering": ["natural", "random"]}
-    _parameter_constraints: ClassVar[dict[str, Any]] = AffineDetector._parameter_constraints | {
-        "ordering": [StrOptions({"natural", "random"})]
-    }
+    _parameter_constraints: ClassVar[dict[str, Any]] = AffineDetector._parameter_constraints | {"ordering": [ORDERING]}
 
     def _architecture(self, features: int) -> MAFArchitecture:
         return self._architecture_from_fields(MAFArchitecture)
@@ -147,6 +148,63 @@ class RealNVP(AffineDetector):
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
+class NSF(DensityDetector):
+    """Neural spline flow.
+
+    Each step bends every feature by a monotone rational-quadratic spline, which a masked network computes from the
+    features before it. Unlike a step of `MAF`, one step can give a feature several modes.
+
+    Parameters
+    ----------
+    nflows : int
+        The number of steps in the chain.
+    hdim : int
+        The width of the networks that give each step's splines.
+    nlayers : int
+        The linear layers of each network, at least 2.
+    bins : int
+        The pieces of each spline, at least 2.
+    activation : str
+        The activation of the hidden layers: "relu", "tanh", "sigmoid", "elu", "softplus", "swish" or "identity".
+    ordering : {"natural", "random"}
+        "natural" alternates the order of the columns with its reverse. "random" draws an order for each step.
+
+    References
+    ----------
+    C. Durkan, A. Bekasov, I. Murray and G. Papamakarios (2019), Neural Spline Flows, arXiv:1906.04032.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pyqad
+    >>> X = np.random.default_rng(0).normal(size=(200, 3))
+    >>> detector = pyqad.NSF(max_iter=50, random_state=0).fit(X)
+    >>> detector.predict([[0, 0, 0], [9, 9, 9]])
+    array([ 1, -1])
+    """
+
+    nflows: int = 2
+    hdim: int = 64
+    nlayers: int = 2
+    bins: int = 8
+    activation: str = "relu"
+    ordering: str = "natural"
+
+    search_space: ClassVar[Space] = DEFAULT_SPACE
+    _parameter_constraints: ClassVar[dict[str, Any]] = DensityDetector._parameter_constraints | {
+        "nflows": [COUNT],
+        "hdim": [COUNT],
+        "nlayers": [TWO_OR_MORE],
+        "bins": [TWO_OR_MORE],
+        "activation": [ACTIVATION],
+        "ordering": [ORDERING],
+    }
+
+    def _architecture(self, features: int) -> NSFArchitecture:
+        return self._architecture_from_fields(NSFArchitecture)
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
 class PlanarFlow(DensityDetector):
     """Planar flow: a chain of steps that each bend space across a plane.
 
@@ -172,7 +230,7 @@ class PlanarFlow(DensityDetector):
     nflows: int = 16
     lr: float = 1e-2
 
-    search_space: ClassVar[Space] = {**DEFAULT_TRAINING, "max_iter": [1000]}
+    search_space: ClassVar[Space] = DEFAULT_SPACE
     _parameter_constraints: ClassVar[dict[str, Any]] = DensityDetector._parameter_constraints | {"nflows": [COUNT]}
 
     def _architecture(self, features: int) -> RankOneArchitecture:
@@ -247,16 +305,16 @@ class FFJORD(DensityDetector):
 
     nblocks: int = 1
     nhidden: int = 1
-    hdim: int = 64
+    hdim: int = 48
     size_hidden: int | None = None
     activation: str = "tanh"
     trace: str = "auto"
     max_steps: int = 128
-    lr: float = 5e-3
+    max_iter: int = 800
 
     search_space: ClassVar[Space] = {**DEFAULT_TRAINING, "lr": [1e-2], "max_iter": [300]}
     published_space: ClassVar[Space] = {
-        **PUBLISHED_TRAINING,
+        **PUBLISHED_DENSITY,
         "activation": SMOOTH_ACTIVATIONS,
         "nhidden": [1, 2, 3, 4],
         "size_hidden": [5, 10, 15, 20],

@@ -19,6 +19,7 @@ KNOWN_SPACES: dict[str, Space] = {
     "HBOS": {"n_bins": [10, 5, 20, 40, 80], "alpha": [0.1, 0.5], "tol": [0.5, 0.1]},
     "LODA": {"n_bins": [10, 5, 20, 40], "n_random_cuts": [100, 50, 200]},
     "ABOD": {"n_neighbors": [5, 10, 20]},
+    "LUNAR": {"n_neighbours": [5, 20, 50]},
 }
 
 

@@ -22,7 +22,7 @@ from pyqad.errors import describe
 from pyqad.files import DamagedFileError, checked_hdf5, hdf5_image, write_atomically, write_vector
 
 FORMAT = "pyqad-model"
-VERSION = 2
+VERSION = 3
 TABLE = "tabledetector"
 
 State = dict[str, NDArray]  # a fitted detector as named arrays; a slash in a name makes a group
@@ -80,17 +80,12 @@ def _recipe(detector: Any) -> dict[str, Any]:
     return {"model": name, "parameters": parameters}
 
 
-def read(source: Path | io.BytesIO) -> tuple[dict[str, Any], State]:
-    """The header and the state, as the current version of the format has them."""
+def read(source: Path | io.BytesIO) -> tuple[int, dict[str, Any], State]:
+    """The version of the file's format, its header and its state."""
     with as_damage(source), checked_hdf5(source, FORMAT, VERSION) as file:
         header = json.loads(_vector(file, "header").tobytes())
         state = {name: _vector(file, f"state/{name}").reshape(shape) for name, shape in header["shapes"].items()}
-        return header, _from_version_1(state) if file.attrs["version"] == 1 else state
-
-
-def _from_version_1(state: dict[str, NDArray]) -> dict[str, NDArray]:
-    """Version 1 has the calibration's scores as an attribute, and neither fences nor the table's own rows."""
-    return {name.replace("attributes/calibration_", "calibration/ranking/scores"): each for name, each in state.items()}
+        return int(file.attrs["version"]), header, state
 
 
 @contextmanager

@@ -6,10 +6,10 @@ import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from numbers import Integral, Real
 from time import perf_counter
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import torch
@@ -20,33 +20,40 @@ from pyqad.detectors.model_files import State, nest, nest_fields, unnest
 from pyqad.detectors.partition import HoldOut, Partition, given_sizes
 from pyqad.detectors.repeats import Repeats
 from pyqad.detectors.scorer import Scorer
+from pyqad.detectors.training_table import Preparation, TrainingTable
 from pyqad.errors import FitError, is_lack_of_memory, lack_of_memory_as_fit_error
 from pyqad.intervals import LIKELIHOOD, Interval, as_interval, kept_ranks
 from pyqad.models.base import Architecture
 from pyqad.models.layers import ACTIVATIONS
 from pyqad.protocol import Outcome, Space, Stacking
-from pyqad.scaling import SAMPLE_ROWS, Scaler, thin, whitening
+from pyqad.scaling import SAMPLE_ROWS, thin, whitening
 from pyqad.sklearn_private import COUNT, COUNT_OR_ZERO, NON_NEGATIVE, POSITIVE, Range, StrOptions
 from pyqad.training.devices import default_torch_state, members_per_stack, require_memory, resolve_device
 from pyqad.training.loop import train
 from pyqad.training.members import Member, Recipe, Shape
+from pyqad.warping import scaler_from_state
 
 A = TypeVar("A", bound=Architecture)
 ACTIVATION = StrOptions(set(ACTIVATIONS))
 DEGREES_OF_FREEDOM = 5  # of the reference density, whose tails must be heavy for the ratio to fall far from the data
-AFTER_TRAINING = {"alpha", "reference", "reference_power"}  # the parameters that training does not read
+AFTER_TRAINING = {"alpha", "reference", "reference_power", "jacobian"}  # the parameters that training does not read
 REFERENCES: Space = {"reference": [0.0, 0.4, -1.0, 2.0, -3.0], "reference_power": [-1.0, 1.0]}
-# On tables, noise guards against overfitting better than stopping on the validation likelihood does.
-DEFAULT_TRAINING: Space = {**REFERENCES, "noise": [0.1, 0.3], "patience": [None]}
+# However many configurations are drawn from this, they train only two models.
+DEFAULT_TRAINING: Space = {**REFERENCES, "warp": [1.0, 0.0], "jacobian": [0.4, 1.0]}
 PUBLISHED_TRAINING: Space = {
     "batchsize": [32, 64, 128],
     "init_seed": range(1, 10**8 + 1),
+    "schedule": ["constant"],
+    "max_iter": [10_000],
     "noise": [0.0],
     "warmup": [0],
     "stop_on": ["likelihood"],
     "check_interval": [10],
     "patience": [20],
 }
+PUBLISHED_DENSITY: Space = {**PUBLISHED_TRAINING, "warp": [0.0], "ranking": ["model"]}
+UNWATCHED_STEPS = 50  # between the checks of a fit that does not stop early, which only look for divergence
+NOISE_PER_CROWDING, LEAST_NOISE, MOST_NOISE = 0.7, 0.02, 0.5
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -67,11 +74,14 @@ class NeuralDetector(ValidatingDetector, ABC):
         The rows of one training step. They are drawn with replacement.
     lr : float
         The learning rate of Adam.
+    schedule : {"constant", "linear"}
+        Whether the learning rate stays the same, or falls in a straight line to zero at `max_iter`.
     wreg : float
         The weight decay per step. As in GenerativeAD.jl, it is not multiplied by `lr`.
-    noise : float
+    noise : float or None
         The standard deviation of the noise that is added to the scaled training rows. It keeps the model from
-        collapsing onto discrete or constant columns, and guards against overfitting.
+        collapsing onto discrete or constant columns, and guards against overfitting. None takes
+        0.7 · √(features / rows), within the limits 0.02 and 0.5.
     max_iter : int
         The most training steps.
     max_train_time : float or None
@@ -106,8 +116,9 @@ class NeuralDetector(ValidatingDetector, ABC):
     stop_on: str = "loss"
     batchsize: int = 128
     lr: float = 1e-3
+    schedule: str = "constant"
     wreg: float = 0.0
-    noise: float = 0.02
+    noise: float | None = 0.02
     max_iter: int = 10_000
     max_train_time: float | None = None
     check_interval: int | None = None
@@ -124,7 +135,8 @@ class NeuralDetector(ValidatingDetector, ABC):
         "batchsize": [COUNT],
         "lr": [POSITIVE],
         "wreg": [Range(Real, 0, 1, closed="left")],
-        "noise": [NON_NEGATIVE],
+        "schedule": [StrOptions({"constant", "linear"})],
+        "noise": [NON_NEGATIVE, None],
         "max_iter": [COUNT],
         "max_train_time": [Range(Real, 0, np.inf, closed="right"), None],
         "check_interval": [COUNT, None],
@@ -172,7 +184,7 @@ class NeuralDetector(ValidatingDetector, ABC):
         shape = self._shape(1, 1, features)
         model = shape.architecture.build(torch.zeros(features, 1), np.random.default_rng(0)).to(shape.dtype)
         model.load_state_dict({name: torch.from_numpy(array) for name, array in unnest("weights", state).items()})
-        self.scorer_ = Scorer(model, Scaler(**unnest("scaler", state)), shape)
+        self.scorer_ = Scorer(model, scaler_from_state(unnest("scaler", state)), shape)
 
     def _get_own_state(self) -> State:
         return super()._get_own_state() | self.get_model_state() | nest("history", self.history_)
@@ -188,19 +200,19 @@ class NeuralDetector(ValidatingDetector, ABC):
 
     def _is_narrow(self) -> bool:
         """Whether the backward pass over the kept rows is so much cheaper that they deserve their own stack."""
-        return (
-            self.batchsize >= 256 and 2 * len(kept_ranks(as_interval(self.interval), self.batchsize)) < self.batchsize
-        )
+        return self.batchsize >= 256 and 2 * len(kept_ranks(self._batch_interval(), self.batchsize)) < self.batchsize
 
     def _shape(self, rows: int, validation_rows: int, features: int) -> Shape:
         self._validate_params()
         as_interval(self.interval)
         architecture = self._architecture(features)
-        calibration_rows = min(rows, architecture.calibration_rows)
+        calibration_rows = min(len(kept_ranks(self._preparation().kept, rows)), architecture.calibration_rows)
         # Checks are spaced so that they cost a small part of the steps between them. The interval is rounded to
         # a power of two, so that tables of similar size get the same one and can share a stack.
-        checked = validation_rows * architecture.validation_cost + calibration_rows
+        checked = (self.patience is not None) * validation_rows * architecture.validation_cost + calibration_rows
         automatic = 10 * 2 ** max(0, math.ceil(math.log2(max(1, checked) / (5 * self.batchsize))))
+        if self.patience is None and not calibration_rows:
+            automatic = max(automatic, UNWATCHED_STEPS)
         return Shape(
             architecture,
             features,
@@ -213,16 +225,24 @@ class NeuralDetector(ValidatingDetector, ABC):
             device=resolve_device(self.device),
         )
 
-    def _recipe(self) -> Recipe:
-        interval = as_interval(self.interval)
+    def _preparation(self) -> Preparation:
+        return Preparation(self.dtype)
+
+    def _batch_interval(self) -> Interval:
+        """The interval that applies to each batch, by the model's own ranks."""
+        return as_interval(self.interval)
+
+    def _recipe(self, rows: int, features: int) -> Recipe:
+        fitting_noise = np.clip(NOISE_PER_CROWDING * math.sqrt(features / rows), LEAST_NOISE, MOST_NOISE)
         return Recipe(
             lr=float(self.lr),
             wreg=float(self.wreg),
-            noise=float(self.noise),
+            noise=float(fitting_noise if self.noise is None else self.noise),
             patience=self.patience,
-            interval=interval,
-            stop_on=interval if self.stop_on == "loss" else LIKELIHOOD,
+            interval=self._batch_interval(),
+            stop_on=as_interval(self.interval) if self.stop_on == "loss" else LIKELIHOOD,
             warmup=int(self.warmup),
+            anneals=self.schedule == "linear",
         )
 
     def _training(self) -> Hashable:
@@ -254,6 +274,17 @@ class DensityDetector(NeuralDetector, ABC):
 
     Parameters
     ----------
+    warp : float
+        How far each column is bent towards the normal scores of its ranks before the model sees it, from 0 to 1. The
+        map is a bijection, and its Jacobian is part of the density. With 0 the columns are only standardised.
+    ranking : {"auto", "model", "broad", "both"}
+        Who ranks the rows for `interval`. With "model" the model ranks each batch, as in the thesis. With "broad" a
+        score that is too smooth to learn a few anomalies ranks the training table once, and only the rows inside the
+        interval are trained on. "both" does the one and then the other, with no warm-up. "auto" is "both" for an
+        interval that ends at 1, and "model" for any other.
+    jacobian : float
+        The weight of the columns' Jacobian in the score. Below 1, a value counts as less unusual for lying where its
+        column is spread thin, and the score is no longer a normalised density.
     reference : float
         With a weight other than 0, the score is log p − reference · log q, where q is a broad Student's t around the
         training rows. Positive weights find anomalies in the gaps of the data, and negative ones at its rim.
@@ -261,11 +292,22 @@ class DensityDetector(NeuralDetector, ABC):
         The covariance of q is that of the training rows, raised to this power. 0 makes q a sphere.
     """
 
+    warp: float = 1.0
+    ranking: str = "auto"
+    jacobian: float = 1.0
     reference: float = 0.0
     reference_power: float = 1.0
+    lr: float = 5e-3
+    schedule: str = "linear"
+    noise: float | None = None
+    max_iter: int = 1500
+    patience: int | None = None
 
     _plain_state: ClassVar[tuple[str, ...]] = (*NeuralDetector._plain_state, "whitening_")
     _parameter_constraints: ClassVar[dict[str, Any]] = NeuralDetector._parameter_constraints | {
+        "warp": [Range(Real, 0, 1, closed="both")],
+        "ranking": [StrOptions({"auto", "model", "broad", "both"})],
+        "jacobian": [Range(Real, 0, 1, closed="both")],
         "reference": [Range(Real, None, None, closed="neither")],
         "reference_power": [Range(Real, -2, 2, closed="both")],
     }
@@ -295,13 +337,26 @@ class DensityDetector(NeuralDetector, ABC):
         self._validate_params()
         return self._architecture(features)
 
+    def _preparation(self) -> Preparation:
+        interval = as_interval(self.interval)
+        by_model = self.ranking == "model" or (self.ranking == "auto" and interval[1] < 1)
+        return Preparation(self.dtype, float(self.warp), LIKELIHOOD if by_model else interval)
+
+    def _batch_interval(self) -> Interval:
+        return LIKELIHOOD if self.ranking == "broad" else super()._batch_interval()
+
+    def _recipe(self, rows: int, features: int) -> Recipe:
+        recipe = super()._recipe(rows, features)
+        # In a warm-up the model would learn the anomalies that the broad score has missed.
+        return recipe if self._preparation().kept == LIKELIHOOD else replace(recipe, warmup=0)
+
     def _adopt(self, member: Member, scorer: Scorer, table: TrainingTable) -> None:
         if self.reference:
             self.whitening_ = whitening(thin(table.train, SAMPLE_ROWS), self.reference_power)
         super()._adopt(member, scorer, table)
 
     def _score_rows(self, X: NDArray) -> NDArray:
-        scores = super()._score_rows(X)
+        scores = self.scorer_.score(X, self.jacobian)
         if hasattr(self, "whitening_"):
             for part in self.scorer_.chunks(len(X)):
                 white = self.scorer_.scaler.transform(X[part])[0] @ self.whitening_
@@ -313,25 +368,6 @@ def student_log_density(white: NDArray) -> NDArray:
     """The log-density of a spherical Student's t, up to a constant."""
     squares = np.einsum("ij,ij->i", white, white)
     return -(white.shape[1] + DEGREES_OF_FREEDOM) / 2 * np.log1p(squares / DEGREES_OF_FREEDOM)
-
-
-class TrainingTable(NamedTuple):
-    """Rows ready for training. Fits on the same rows share one."""
-
-    rows: Partition  # in the data's units
-    scaler: Scaler
-    train: NDArray
-    validation: NDArray
-
-    @classmethod
-    def prepare(cls, rows: Partition, dtype: str) -> TrainingTable:
-        scaler = Scaler.fit(rows.train)
-
-        def scaled(X: NDArray) -> NDArray:
-            parts = np.array_split(X, 1 + X.size // 1_000_000)  # to bound the float64 temporaries
-            return np.concatenate([scaler.transform(scaler.tame(part))[0].astype(dtype) for part in parts])
-
-        return cls(rows, scaler, scaled(rows.train), scaled(rows.stopping))
 
 
 @dataclass(eq=False)
@@ -357,6 +393,8 @@ class Job:
             if table not in repeats:
                 repeats[table] = Repeats.of(X)
             validation = HoldOut.draw(repeats[table], detector.validation_fraction, np.random.default_rng(split_seed))
+            if detector.patience is None:
+                validation = validation.without_stopping()
             sizes = len(validation.train), len(validation.stopping)
         else:
             validation = checked_validation_rows(detector, X_val)
@@ -385,13 +423,13 @@ class Job:
         detector = self.detector
         batch_rng, weight_rng = map(np.random.default_rng, self.seeds)
         X, validation = self.X, self.validation
-        if (key := (id(X), id(validation), detector.dtype)) not in tables:
+        if (key := (id(X), id(validation), detector._preparation())) not in tables:
             rows = validation.of(X) if isinstance(validation, HoldOut) else Partition.of_given(X, validation)
-            tables[key] = TrainingTable.prepare(rows, detector.dtype)
+            tables[key] = TrainingTable.prepare(rows, detector._preparation())
         table = tables[key]
         initial_rows = torch.from_numpy(thin(table.train, SAMPLE_ROWS).T).float()
         model = self.shape.architecture.build(initial_rows, weight_rng)
-        return Member(model, table.train, table.validation, batch_rng, detector._recipe()), table
+        return Member(model, table.train, table.validation, batch_rng, detector._recipe(*table.train.shape)), table
 
 
 def training_key(detector: Any, X: Any, X_val: Any) -> Hashable:

@@ -78,5 +78,10 @@ class HoldOut(NamedTuple):
         calibration = np.concatenate([order[stopping:held], thin(np.flatnonzero(frequent), share)])
         return cls(order[held:], order[:stopping], calibration)
 
+    def without_stopping(self) -> Self:
+        """For a model that does not stop early, and so can train on those rows too."""
+        train = np.concatenate([np.setdiff1d(self.stopping, self.train), self.train])
+        return self._replace(train=train, stopping=self.stopping[:0])
+
     def of(self, X: NDArray) -> Partition:
         return Partition(X[self.train], X[self.stopping], X[self.calibration], False)

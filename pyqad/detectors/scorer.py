@@ -35,17 +35,25 @@ class Scorer:
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_copies": {}}
 
-    def score(self, X: NDArray) -> NDArray:
-        """Finite scores for finite rows. A row that overflows even float64 gets `LOWEST_SCORE`."""
-        return self.memo.answer(X, self._finite_scores).copy()
+    def score(self, X: NDArray, jacobian: float = 1.0) -> NDArray:
+        """Finite scores for finite rows. A row that overflows even float64 gets `LOWEST_SCORE`.
+
+        A density's scores are in the units of `X` if the scaling's Jacobian has the weight 1.
+        """
+        scores, log_determinant = self.score_parts(X)
+        return np.maximum(scores + jacobian * log_determinant, LOWEST_SCORE)
+
+    def score_parts(self, X: NDArray) -> NDArray:
+        """What `apply` gives for the model, all finite. The caller must not change it."""
+        return self.memo.answer(X, self._finite_scores)
 
     def _finite_scores(self, X: NDArray) -> NDArray:
-        scores = self._score(X, torch.float64 if len(X) <= PRECISE_ROWS else self.dtype)
-        overflowed = ~np.isfinite(scores)
+        parts = self._score(X, torch.float64 if len(X) <= PRECISE_ROWS else self.dtype)
+        overflowed = ~np.isfinite(parts[0])
         if overflowed.any():
-            again = self._score(X[overflowed], torch.float64)
-            scores[overflowed] = np.where(np.isfinite(again), again, LOWEST_SCORE)
-        return np.maximum(scores, LOWEST_SCORE, out=scores)
+            again = self._score(X[overflowed], torch.float64)[0]
+            parts[0, overflowed] = np.where(np.isfinite(again), again, LOWEST_SCORE)
+        return parts
 
     def sample(self, rows: int, rng: np.random.Generator) -> NDArray:
         model = self.precise_model()
@@ -61,16 +69,16 @@ class Scorer:
         return self._model(torch.float64)
 
     def apply(self, function: Callable[[Tensor], Tensor], X: NDArray, dtype: torch.dtype) -> NDArray:
-        """Per-row scores of `function` on the scaled rows. A density's are brought back to the units of `X`."""
-        scores = np.empty(len(X))
+        """2 × rows: the scores of `function` on the scaled rows, and what brings a density's to the units of `X`."""
+        parts = np.zeros((2, len(X)))
         with scoring_state():
             for part in self.chunks(len(X)):
                 scaled, log_determinant = self.scaler.transform(X[part])
                 columns = np.ascontiguousarray(scaled.T[None], np.float32 if dtype == torch.float32 else None)
-                scores[part] = function(torch.from_numpy(columns).to(self.device)).cpu().numpy()[0]
+                parts[0, part] = function(torch.from_numpy(columns).to(self.device)).cpu().numpy()[0]
                 if isinstance(self.model, Density):
-                    scores[part] += log_determinant
-        return scores
+                    parts[1, part] = log_determinant
+        return parts
 
     def _score(self, X: NDArray, dtype: torch.dtype) -> NDArray:
         return self.apply(self._model(dtype), X, dtype)

@@ -1,4 +1,4 @@
-"""GenerativeAD.jl's metrics, computed exactly. docs/results.md defines each one."""
+"""GenerativeAD.jl's metrics, computed exactly, and the average precision. docs/results.md defines each one."""
 
 import math
 
@@ -13,6 +13,7 @@ METRICS = (
     *TOP_SHARES,
     *(f"patn_{count}" for count in TOP_COUNTS),
     *(f"pac_{count}" for count in TOP_COUNTS),
+    "ap",
 )
 METRIC_COLUMNS = tuple(f"{part}_{metric}" for part in ("val", "tst") for metric in METRICS)
 
@@ -59,6 +60,7 @@ def compute_metrics(scores: NDArray, labels: NDArray) -> dict[str, float]:
         *(precision_in_top(rows * share // 10_000) for share in TOP_SHARES.values()),
         *(precision_in_top(min(count, rows // 5)) for count in TOP_COUNTS),
         *map(auc_in_top, TOP_COUNTS),
+        np.diff(recall) @ precision[1:],
     ]
     return dict(zip(METRICS, map(float, values), strict=True))
 

@@ -185,7 +185,7 @@ def scored_record(
         for name, (scores, labels, _) in parts.items():
             if missing := np.isnan(scores).sum():
                 raise ValueError(f"{missing} of the {len(scores)} {name}_scores are NaN")
-            if name != "tr":
+            if name == "tst" or (name == "val" and np.any(labels)):  # a one-class split validates on no anomalies
                 metrics |= {f"{name}_{metric}": value for metric, value in compute_metrics(scores, labels).items()}
     except ValueError as error:
         return Record(failed_record(identity, describe(error), **columns).row, arrays)

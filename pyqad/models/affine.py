@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -181,6 +181,21 @@ MAX_STAIRS = 4
 
 
 class Autoregressive(Step):
+    """A step that changes each feature by a map which depends on the features before it."""
+
+    @abstractmethod
+    def undo(self, z: Tensor, given: Tensor) -> Tensor:
+        """Invert the maps that follow from the features `given`."""
+
+    def invert(self, z: Tensor) -> Tensor:
+        x = torch.zeros_like(z)
+        for _ in range(z.shape[1]):  # each pass settles one more feature
+            # An overflow in a feature that is not settled yet must not pass through the zero weights.
+            x = self.undo(z, x).nan_to_num()
+        return x
+
+
+class AffineAutoregressive(Autoregressive):
     def __init__(self, networks: list[nn.Module]) -> None:
         super().__init__()
         self.affine = ShiftAndScale(networks)
@@ -188,12 +203,34 @@ class Autoregressive(Step):
     def forward(self, x: Tensor, log_determinant: Tensor) -> tuple[Tensor, Tensor]:
         return self.affine(x, x, log_determinant)
 
-    def invert(self, z: Tensor) -> Tensor:
-        x = torch.zeros_like(z)
-        for _ in range(z.shape[1]):  # each pass settles one more feature
-            # An overflow in a feature that is not settled yet must not pass through the zero weights.
-            x = self.affine.invert(z, x).nan_to_num()
-        return x
+    def undo(self, z: Tensor, given: Tensor) -> Tensor:
+        return self.affine.invert(z, given)
+
+
+def feature_orders(features: int, steps: int, ordering: str, rng: np.random.Generator) -> Iterator[Tensor]:
+    for index in range(steps):
+        if ordering == "random":
+            yield torch.from_numpy(rng.permutation(features))
+        else:
+            yield torch.arange(features).flip(0) if index % 2 else torch.arange(features)
+
+
+def masked_network(
+    sizes: Sequence[int], order: Tensor, activation: str, rng: np.random.Generator, *, last_zero: bool
+) -> Perceptron:
+    """A network whose outputs for a feature read only the features before it in `order`."""
+    features, hdim = sizes[:2]
+    # A hidden unit of degree k reads the features 0…k. Sorted degrees make the inner masks staircases.
+    degrees = torch.arange(hdim) * (features - 1) // hdim
+    first, *inner, last = initial_weights(sizes, rng, last_zero=last_zero)
+    inner_mask = degrees[:, None] >= degrees
+    stairs = min(hdim // STAIR_HEIGHT, MAX_STAIRS)
+    layers = [
+        Linear(first, degrees[:, None] >= order),
+        *(StaircaseLinear(w, inner_mask, stairs) if stairs > 2 else Linear(w, inner_mask) for w in inner),
+        Linear(last, order.repeat(sizes[-1] // features)[:, None] > degrees),
+    ]
+    return Perceptron(layers, activation)
 
 
 @dataclass(frozen=True)
@@ -201,33 +238,18 @@ class MAFArchitecture(AffineArchitecture):
     ordering: str = field(compare=False)
 
     def build(self, x: Tensor, rng: np.random.Generator) -> Chain:
-        features = len(x)
-        steps = []
-        for index in range(self.nflows):
-            if self.ordering == "random":
-                order = torch.from_numpy(rng.permutation(features))
-            else:
-                order = torch.arange(features).flip(0) if index % 2 else torch.arange(features)
-            steps.append(Autoregressive(self._networks(partial(self._made, order, rng))))
-        return Chain(self._normalised(steps, features))
+        steps = [
+            AffineAutoregressive(self._networks(partial(self._made, order, rng)))
+            for order in feature_orders(len(x), self.nflows, self.ordering, rng)
+        ]
+        return Chain(self._normalised(steps, len(x)))
 
     def footprint(self, features: int) -> Footprint:
         return self._footprint(features, features)
 
     def _made(self, order: Tensor, rng: np.random.Generator, heads: int, activation: str) -> Perceptron:
-        """A network whose output for a feature reads only the features before it in `order`."""
-        features = len(order)
-        # A hidden unit of degree k reads the features 0…k. Sorted degrees make the inner masks staircases.
-        degrees = torch.arange(self.hdim) * (features - 1) // self.hdim
-        first, *inner, last = initial_weights(self._sizes(features, heads * features), rng, last_zero=self.init_I)
-        inner_mask = degrees[:, None] >= degrees
-        stairs = min(self.hdim // STAIR_HEIGHT, MAX_STAIRS)
-        layers = [
-            Linear(first, degrees[:, None] >= order),
-            *(StaircaseLinear(w, inner_mask, stairs) if stairs > 2 else Linear(w, inner_mask) for w in inner),
-            Linear(last, order.repeat(heads)[:, None] > degrees),
-        ]
-        return Perceptron(layers, activation)
+        sizes = self._sizes(len(order), heads * len(order))
+        return masked_network(sizes, order, activation, rng, last_zero=self.init_I)
 
 
 class EvenThenOdd(Step):

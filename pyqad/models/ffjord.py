@@ -21,7 +21,7 @@ Dynamics = Callable[[Tensor], tuple[Tensor, Tensor]]  # z ↦ (f(z), tr ∂f/∂
 STEP_TOLERANCE = 5e-5  # the estimated error that one step adds to a row's log-density
 ROUNDING = 1e-6  # of float32, also used in float64, so that a row takes the same steps in both
 # A mean error beyond this, in nats, refines the training grid before the optimiser learns to exploit it.
-TRAINING_TOLERANCE = 0.1
+TRAINING_TOLERANCE = 0.02
 
 
 class Field(Perceptron):

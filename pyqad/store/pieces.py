@@ -23,7 +23,7 @@ PATTERN = "runs-*.h5"
 # Older files lack these columns. Their runs get the values given here.
 OPTIONAL = {
     "retries": 0,
-    **dict.fromkeys(LIMIT_COLUMNS, np.nan),
+    **dict.fromkeys((*LIMIT_COLUMNS, "val_ap", "tst_ap"), np.nan),
     **dict.fromkeys(("definition", *VERSION_COLUMNS), b""),
 }
 

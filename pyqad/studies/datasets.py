@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from os import PathLike
 from pathlib import Path
 
+from pyqad.data.benchmarks import COLLECTIONS
 from pyqad.data.bundled import BUNDLED
-from pyqad.data.datasets import Dataset, collection_names, load_named
+from pyqad.data.datasets import Dataset, load_collection, load_named
 
 TABLE_SUFFIXES = (
     *(".csv", ".tsv", ".txt", ".gz", ".arff"),
@@ -21,7 +22,7 @@ def load_dataset(
 
     A name is looked up first in the folder `data`, and then among the bundled sets: "sklearn-cancer",
     "sklearn-digits", "sklearn-iris", "sklearn-wine" and "flower". Without a folder, the name may also be one of the 32
-    Loda sets, which is then downloaded once into your cache folder.
+    Loda sets, or a set of OddBench, OvRBench or ADBench, which is then downloaded once into your cache folder.
 
     Parameters
     ----------
@@ -29,7 +30,8 @@ def load_dataset(
         The name of a data set in any letter case, or the path of a table file such as "sales.csv".
     data : str or path, default=None
         A folder of data sets in Loda's layout. Each has a subfolder with `normal.txt`, and with `easy.txt` or
-        `medium.txt` for its anomalies. A table file that is not found where its path says is looked for here too.
+        `medium.txt` for its anomalies. It may also hold the .npz files of one of the other collections. A table file
+        that is not found where its path says is looked for here too.
     label : str, default=None
         The column of a table file that marks its anomalies. Without one, all rows count as normal, and the anomalies
         are drawn by `uniform_anomalies`. "none" confirms that no column is a label.
@@ -64,9 +66,10 @@ def load_datasets(
     ----------
     wanted : list of str, path or Dataset, or None
         Anything that `load_dataset` takes, and `Dataset` objects. "all" means every set in `data`, or every Loda set
-        if there is no folder. None means every set in `data`, or the bundled sets if there is no folder.
+        if there is no folder. None means every set in `data`, or the bundled sets if there is no folder. The name
+        of a collection, such as "oddbench", means all of its sets.
     data : str or path or None
-        A folder of data sets in Loda's layout.
+        A folder of data sets.
     label : str, default=None
         The column of the table files that marks their anomalies.
 
@@ -82,7 +85,8 @@ def load_datasets(
         raise ValueError("a label column is only for data sets that are files, such as --datasets my.csv")
     datasets: dict[str, Dataset] = {}
     for entry in wanted:
-        for each in collection_names(data) if isinstance(entry, str) and entry.lower() == "all" else [entry]:
+        name = entry.strip().lower() if isinstance(entry, str) else ""
+        for each in load_collection(name, data) if name in ("all", *COLLECTIONS) else [entry]:
             dataset = each if isinstance(each, Dataset) else load_dataset(each, data, label)
             if datasets.setdefault(dataset.name, dataset).digest != dataset.digest:
                 raise ValueError(f"two different data sets are named {dataset.name!r}")

@@ -8,12 +8,13 @@ from contextlib import suppress
 from numbers import Integral
 from pathlib import Path
 
-DEFAULT_MODELS = "maf,realnvp,sptn,ffjord,knn,ocsvm,lof,iforest"
+DEFAULT_MODELS = "auto,maf,realnvp,sptn,ffjord,knn,ocsvm,lof,iforest"
 DEFAULT_INTERVALS = "0:1,0.05:0.1"
 DEFAULT_SAMPLES = 2
 DEFAULT_SEEDS = 5
 SAMPLINGS = ("random", "bayes")
 
+MIN_ROWS = 12  # fewer training rows would leave a one-class split no test
 MAX_SAMPLES = 10_000
 MAX_SEEDS = 1000
 MAX_WORKERS = 1024

@@ -52,7 +52,7 @@ def _prepare(members: Sequence[Member], shape: Shape) -> None:
 
 
 def _train_stack(members: Sequence[Member], shape: Shape) -> None:
-    stack = Stack(sorted(members, key=lambda member: (member.recipe.lr, member.recipe.wreg)), shape)
+    stack = Stack(sorted(members, key=lambda member: member.recipe.optimiser), shape)
     rows = Rows(members, shape)
     with fast_arithmetic(), torch.enable_grad():
         while stack.members:

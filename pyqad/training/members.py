@@ -41,6 +41,12 @@ class Recipe:
     interval: Interval = LIKELIHOOD
     stop_on: Interval = LIKELIHOOD  # the interval of the validation loss
     warmup: int = 0  # at most this many steps on all rows come first
+    anneals: bool = False  # the learning rate falls in a straight line, to zero after `max_iter` steps
+
+    @property
+    def optimiser(self) -> tuple[float, float, bool]:
+        """Members that agree in these can share one call of the optimiser."""
+        return self.lr, self.wreg, self.anneals
 
 
 @dataclass(eq=False)

@@ -14,7 +14,7 @@ from pyqad.training.members import Member, Shape
 class Stack:
     def __init__(self, members: Sequence[Member], shape: Shape) -> None:
         models = [member.model for member in members]
-        self.members = list(members)
+        self.members, self._max_iter = list(members), shape.max_iter
         self.model = copy.deepcopy(models[0])
         self._shapes = {name: p.shape[1:] for name, p in self.model.named_parameters()}
         states = [model.state_dict() for model in models]
@@ -42,10 +42,12 @@ class Stack:
         """One step of Adam. `wreg` is a decay per step, not multiplied by the learning rate."""
         if self._mask is not None:
             self._gradient *= self._mask
-        for lr, wreg, (weights, gradient, mean, square, step) in self._groups:
+        for lr, wreg, first_lr, (weights, gradient, mean, square, step) in self._groups:
+            # A recorded step can only follow a rate that is a tensor.
+            rate = lr if first_lr is None else torch.add(first_lr, step[0], alpha=-lr / self._max_iter)
             adamw(
                 weights, gradient, mean, square, [], step,
-                fused=True, lr=lr, weight_decay=wreg and wreg / lr,
+                fused=True, lr=rate, weight_decay=wreg and wreg / lr,
                 beta1=0.9, beta2=0.999, eps=1e-8, amsgrad=False, maximize=False,
             )  # fmt: skip
 
@@ -97,11 +99,11 @@ class Stack:
         self._gradient = torch.empty_like(self.weights)
         self._groups = []
         start = 0
-        for (lr, wreg), group in groupby((member.recipe.lr, member.recipe.wreg) for member in self.members):
+        for (lr, wreg, anneals), group in groupby(member.recipe.optimiser for member in self.members):
             rows = slice(start, start := start + len(list(group)))
             step = torch.tensor(self.members[0].steps, dtype=torch.float32, device=self.weights.device)
             tensors = [[tensor[rows]] for tensor in (self.weights, self._gradient, *self._moments)]
-            self._groups.append((lr, wreg, [*tensors, [step]]))
+            self._groups.append((lr, wreg, torch.full_like(step, lr) if anneals else None, [*tensors, [step]]))
 
 
 def _flatten(tensors: Sequence[Tensor], out: Tensor | None = None) -> Tensor:
