@@ -1,6 +1,7 @@
 """The experiments behind docs/quality.md. Each one yields the keywords of its calls of `pyqad.study`."""
 
 import contextlib
+import hashlib
 import io
 
 import pyqad
@@ -8,6 +9,7 @@ from pyqad.scaling import thin
 
 UNUSED_SETS = {"isolet", "letter-recognition", "miniboone"}  # The other 29 of Loda's sets are used.
 SMALL_SET_ROWS = 1000
+MAX_ROWS = 3000  # of a one-class split
 PUBLISHED_INTERVALS = {
     "MAF": "0:1,0.025:0.075",
     "RealNVP": "0:1,0.05:0.1",
@@ -62,6 +64,12 @@ class PyODDeepSVDD:
 
     def anomaly_score(self, X):
         return self.model.decision_function(X)
+
+
+def is_for_tuning(name):
+    """Whether pyqad's defaults were chosen on this set of OddBench's development half, or of OvRBench."""
+    in_first_third = hashlib.sha256(name.removeprefix("ovr-").encode()).digest()[0] % 3 == 0
+    return in_first_third == name.startswith("ovr-")
 
 
 def published(sets):
