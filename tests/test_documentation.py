@@ -27,12 +27,13 @@ def test_every_argument_has_help_that_states_its_default(command):
     assert parser.format_help()
 
 
-def test_the_tables_of_the_quality_page_follow_from_its_summary():
+def test_the_tables_of_the_quality_page_follow_from_its_summaries(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks/quality")
     page = runpy.run_path(str(ROOT / "benchmarks/quality/page.py"))
     assert page["updated_page"]() == page["PAGE"].read_text("utf-8"), "run `python benchmarks/quality/page.py`"
 
 
-@pytest.mark.parametrize("script", ["bridge.py", "dispatch.py", "speed.py", "quality/run.py"])
+@pytest.mark.parametrize("script", ["bridge.py", "dispatch.py", "speed.py", "quality/run.py", "quality/weights.py"])
 def test_the_benchmarks_still_import(script):
     for package in ("distributed", "nflows", "zuko"):
         pytest.importorskip(package)

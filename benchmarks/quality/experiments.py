@@ -29,15 +29,21 @@ MIDDLING = {"MAF": MIDDLING_FLOW, "RealNVP": MIDDLING_FLOW, "SPTN": {"ncomp": [8
 # These are the numbers of configurations on small sets and on large ones.
 PUBLISHED_SAMPLES = {"MAF": (4, 1), "RealNVP": (3, 1), "SPTN": (3, 1), "FFJORD": (1, 1)}
 RATES = (0.0, 0.01, 0.05, 0.1)
-PLAIN_MAF = {"noise": 0.1, "lr": 3e-3, "max_iter": 600, "patience": None, "warmup": 0, "stop_on": "likelihood"}
-RECIPES = {  # Each recipe has its changes to the plain MAF, and the intervals that are tried with it.
-    "plain": ({}, "0:1,0.05:0.1,0.05:1"),
-    "warm start": ({"warmup": 300}, "0.05:0.1,0.2:1"),
-    "warm start, batch 512": ({"warmup": 300, "batchsize": 512}, "0.05:0.1"),
-    "low capacity": ({"nflows": 1, "hdim": 8}, "0:1,0.05:0.1"),
-    "stop on likelihood": ({"patience": 10}, "0.05:0.1"),
-    "warm start, stop on loss": ({"patience": 10, "warmup": 300, "stop_on": "loss"}, "0:1,0.05:0.1"),
+UNTUNED = {"AutoDetector": "auto", "5-NN": "knn", "1-NN": "knn", "DTE": "dte", "IForest": "iforest"}
+TRAININGS = {  # changes to the default MAF
+    "no column map": {"warp": 0.0},
+    "constant learning rate": {"schedule": "constant"},
+    "early stopping": {"schedule": "constant", "lr": 1e-3, "patience": 20, "max_iter": 10_000},
+    "noise=0.02": {"noise": 0.02},
+    "jacobian=0.4": {"jacobian": 0.4},
 }
+BRIEF = {  # Each of these is trained 2,400 times.
+    "MAF": {"max_iter": 400, "lr": 1e-2},
+    "RealNVP": {"max_iter": 400, "lr": 1e-2},
+    "SPTN": {"max_iter": 400},
+    "FFJORD": {"max_iter": 200, "lr": 2e-2, "nhidden": 0},
+}
+INTERVAL_SETS = 200
 LABELS = {0: "no labels", 5: "5 labels", 10_000: "all labels"}
 
 
@@ -72,8 +78,69 @@ def is_for_tuning(name):
     return in_first_third == name.startswith("ovr-")
 
 
-def published(sets):
+def loda(load):
+    return [each for each in load("all") if each.name not in UNUSED_SETS]
+
+
+def one_class(sets, models, settings=(), **options):
+    """The protocol of docs/quality.md. `settings` gives some models other keywords than their defaults."""
+    settings = {"1-NN": {"k": 1}} | dict(settings)
+    space = {name: {key: [value] for key, value in settings[name].items()} for name in models if name in settings}
+    protocol = {"split": "one-class", "max_rows": MAX_ROWS, "seeds": 1, "intervals": "0:1"}
+    return {"datasets": sets, "models": models, "space": space or "default"} | protocol | options
+
+
+def oddbench(load):
+    """Compare AutoDetector with untuned baselines, on clean and on contaminated training rows."""
+    sets = load("oddbench-development")
+    for rate in (0.0, 0.05):
+        yield one_class(sets, UNTUNED, contamination=rate)
+    yield one_class(sets, {"LUNAR": "lunar"})
+
+
+def ovrbench(load):
+    """Do the same on the sets of OvRBench on which nothing was chosen."""
+    yield one_class([each for each in load("ovrbench") if not is_for_tuning(each.name)], UNTUNED)
+
+
+def held_back(load):
+    """Do the same on the sets that judge the defaults. Choose nothing by what this gives."""
+    sets = load("oddbench-held-back")
+    for rate in (0.0, 0.05):
+        yield one_class(sets, UNTUNED, contamination=rate)
+
+
+def adbench(load):
+    """These sets judge the defaults too."""
+    yield one_class(load("adbench"), UNTUNED)
+
+
+def densities(load):
+    """Run the densities with the defaults of their classes."""
+    names = ("MAF", "RealNVP", "NSF", "SPTN", "FFJORD")
+    yield one_class(load("oddbench-development"), {"5-NN": "knn"} | {name: name for name in names})
+
+
+def training(load):
+    """Change one thing at a time about the default MAF."""
+    sets = [each for each in load("oddbench-development") if not is_for_tuning(each.name)]
+    yield one_class(sets, dict.fromkeys(["MAF", *TRAININGS], "maf"), TRAININGS)
+
+
+def intervals(load):
+    """Train without an interval, and with one under two rankings, at each rate of contamination."""
+    sets = sorted(load("oddbench-development"), key=lambda each: (is_for_tuning(each.name), each.name))[:INTERVAL_SETS]
+    for name, brief in BRIEF.items():
+        own = f"{name}, own ranks"
+        for rate in RATES:
+            yield one_class(sets, {name: name}, {name: brief}, contamination=rate, intervals="0:1,0.15:1")
+            thesis = {own: brief | {"ranking": "model", "warmup": 0}}
+            yield one_class(sets, {own: name}, thesis, contamination=rate, intervals="0.15:1")
+
+
+def published(load):
     """Follow the thesis's recipe, with a small share of its search."""
+    sets = loda(load)
     for large in (False, True):
         sized = [each for each in sets if (len(each.normal) >= SMALL_SET_ROWS) == large]
         for name, intervals in PUBLISHED_INTERVALS.items():
@@ -86,46 +153,23 @@ def published(sets):
                 yield {"datasets": wanted, "models": name, "intervals": intervals, "space": space, "samples": 1}
 
 
-def full(sets):
+def full(load):
     """Repeat the thesis's whole search."""
     for name, intervals in PUBLISHED_INTERVALS.items():
-        yield {"datasets": sets, "models": name, "intervals": intervals, "space": "published", "samples": 100}
+        yield {"datasets": loda(load), "models": name, "intervals": intervals, "space": "published", "samples": 100}
 
 
-def default(sets):
-    """Search the default spaces of the four densities."""
-    yield {"datasets": sets, "models": "maf,realnvp,sptn,ffjord", "intervals": "0:1", "samples": 20}
+def labels(load):
+    """Give AutoDetector more and more of the validation anomalies."""
+    space = {"AutoDetector": {"max_labels": list(LABELS)}}
+    yield {"datasets": loda(load), "models": "auto", "space": space, "samples": len(LABELS)}
 
 
-def contest(sets):
-    """Compare AutoDetector with tuned baselines."""
-    yield from _auto_and_baselines(sets, 0.0)
+def tuned(load):
+    """Tune the baselines on all of the validation anomalies."""
+    models = {"PyOD DeepSVDD": PyODDeepSVDD} | {name: name for name in ("KNN", "OCSVM", "LOF", "IForest", "ECOD")}
+    yield {"datasets": loda(load), "models": models, "samples": 20}
 
 
-def contaminated(sets):
-    """Do the same with 5% anomalies in the training rows."""
-    yield from _auto_and_baselines(with_enough_anomalies(sets, 0.05), 0.05)
-
-
-def intervals(sets):
-    """Try each recipe and interval at each rate of contamination."""
-    sets = [each for each in with_enough_anomalies(sets, max(RATES)) if each.normal.shape[1] < 100]
-    for rate in RATES:
-        for name, (changes, tried) in RECIPES.items():
-            space = {name: {key: [value] for key, value in (PLAIN_MAF | changes).items()}}
-            yield {"datasets": sets, "models": {name: "maf"}, "intervals": tried, "space": space, "contamination": rate}
-
-
-def _auto_and_baselines(sets, contamination):
-    space = {"AutoDetector": {"max_labels": list(LABELS)}, "KNN, k = 1": {"k": [1]}}
-    models = {"AutoDetector": "auto", "KNN, k = 1": "knn", "PyOD DeepSVDD": PyODDeepSVDD}
-    models |= {name: name for name in ("KNN", "OCSVM", "LOF", "IForest", "ECOD")}
-    yield {"datasets": sets, "models": models, "space": space, "samples": 20, "contamination": contamination}
-
-
-def with_enough_anomalies(sets, rate):
-    """Keep the sets that still have 20 anomalies after contaminating their training rows at this rate."""
-    return [each for each in sets if len(each.anomalous) >= 20 + 0.6 * len(each.normal) * rate / (1 - rate)]
-
-
-EXPERIMENTS = {each.__name__: each for each in (published, default, contest, contaminated, intervals, full)}
+USUAL = (oddbench, ovrbench, densities, training, intervals, labels, tuned, published)
+EXPERIMENTS = {each.__name__: each for each in (*USUAL, held_back, adbench, full)}

@@ -1,23 +1,36 @@
-"""Rewrite the tables of docs/quality.md from summary.csv: `python benchmarks/quality/page.py`."""
+"""Rewrite the tables of docs/quality.md from the summaries: `python benchmarks/quality/page.py`."""
 
 import re
 from pathlib import Path
 
 import pandas as pd
+from experiments import BRIEF, is_for_tuning
 
 from pyqad.analysis import format_table
 from pyqad.analysis.diagnostics import read_published
 from pyqad.analysis.significance import mean_with_interval
 
-SUMMARY = Path(__file__).with_name("summary.csv")
+SUMMARIES = Path(__file__).with_name("summaries")
 PAGE = Path(__file__).parents[2] / "docs" / "quality.md"
-SHORTFALL = 0.05  # A set is listed if some method's AUC falls this far below the published one.
-TUNED = ["KNN", "OCSVM", "LOF", "IForest", "ECOD", "PyOD DeepSVDD"]
+AUTO = "AutoDetector"
+HEADLINES = [  # A line is left out until its experiment has run.
+    ("OddBench, held-back half", "held_back", 0.0, "5-NN"),
+    ("OddBench, held-back half, 5% contaminated", "held_back", 0.05, "IForest"),
+    ("ADBench", "adbench", 0.0, "1-NN"),
+    ("OddBench", "oddbench", 0.0, "5-NN"),
+    ("OddBench, 5% contaminated", "oddbench", 0.05, "IForest"),
+    ("OvRBench", "ovrbench", 0.0, "1-NN"),
+]
 
 
-def by_set(runs, measure="auc"):
-    """Tabulate one measure, with a row per data set and a column per method."""
-    return runs.pivot(index="dataset", columns="method", values=measure)
+def read_summaries():
+    """Give each experiment's table, whose rows are a measure, a contamination and a data set."""
+    return {file.stem: pd.read_csv(file, index_col=[0, 1, 2]).sort_index() for file in SUMMARIES.glob("*.csv")}
+
+
+def unseen(table):
+    """Keep the data sets on which nothing was chosen."""
+    return table[~table.index.get_level_values("dataset").map(is_for_tuning).to_numpy(bool)]
 
 
 def paired(differences):
@@ -28,80 +41,89 @@ def paired(differences):
     return "{difference:+.3f} ({low:+.3f}, {high:+.3f})".format(**mean_with_interval(differences))
 
 
-def published_auc(methods):
-    table = read_published()
-    table = table.assign(method=table["model"] + " " + table["interval"])
-    return by_set(table, "tst_auc")[methods.str.lower()].set_axis(methods, axis=1)
+def headline(summaries):
+    rows = {}
+    for title, experiment, rate, baseline in HEADLINES:
+        if experiment in summaries:
+            table = unseen(summaries[experiment]) if experiment == "oddbench" else summaries[experiment]
+            auc, precision = table.loc["auc", rate], table.loc["ap", rate]
+            rows[title] = {
+                "Sets": auc[AUTO].count(),
+                "AUC": auc[AUTO].mean(),
+                "Baseline": baseline,
+                "Gain in AUC": paired(auc[AUTO] - auc[baseline]),
+                "Gain in average precision": paired(precision[AUTO] - precision[baseline]),
+            }
+    loda = summaries["labels"].loc["auc", 0.0][f"{AUTO}, no labels"]
+    rows["Loda (tuned on)"] = {"Sets": loda.count(), "AUC": loda.mean()}
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("Data")
 
 
-def beside_published(runs, confirming):
-    """Compare each method with the thesis, and again on the data sets in `confirming` unless that is None."""
-    ours = by_set(runs.dropna(subset="auc"))
-    published = published_auc(ours.columns).reindex(ours.index).where(ours.notna())
-    gain = ours - published
-    table = {"Sets": gain.count(), "AUC": ours.where(gain.notna()).mean(), "Published": published.mean()}
-    table["Difference"] = gain.apply(paired)
-    if confirming is not None:
-        table["… on the confirming half"] = gain[gain.index.isin(confirming)].apply(paired)
-    return pd.DataFrame(table).rename_axis("Method")
-
-
-def shortfalls(runs):
-    """List the data sets on which some method falls well short of the thesis."""
-    ours = by_set(runs)
-    gain = ours - published_auc(ours.columns).reindex(ours.index)
-    short = gain < -SHORTFALL
-    table = {"Methods short": short.sum(axis=1), "Worst": gain.min(axis=1), "Mean of all": gain.mean(axis=1)}
-    return pd.DataFrame(table)[short.any(axis=1)].sort_values("Mean of all").rename_axis("Set")
-
-
-def contest(runs, confirming):
-    """Compare the variants of AutoDetector with the baselines."""
-    auc = by_set(runs)
-    automatic = [name for name in auc if name.startswith("AutoDetector")]
-    # Each variant of AutoDetector is ranked against the baselines alone, so that the others push no baseline down.
-    ranks = {name: auc[[name, *TUNED]].rank(axis=1, ascending=False).mean() for name in automatic}
-    best_rival = {name: own.drop(name).idxmin() for name, own in ranks.items()}
-    table = {
-        "AUC": auc.mean(),
-        "… on the confirming half": auc[auc.index.isin(confirming)].mean(),
-        "TPR at 5%": by_set(runs, "tpr_5").mean(),
-        "AUC less tuned OC-SVM's": auc.sub(auc["OCSVM"], axis=0).apply(paired),
-        "Rank of 7 (best baseline's)": pd.Series(
-            {name: f"{own[name]:.2f} ({best_rival[name]} {own[best_rival[name]]:.2f})" for name, own in ranks.items()}
-        ),
+def baselines(table):
+    """Give every method's means on the whole development half."""
+    means = table.groupby(["contamination", "measure"]).mean()
+    names = {"auc": "AUC", "ap": "Average precision"}
+    columns = {
+        names[measure] + (", contaminated" if rate else ""): means.loc[rate, measure]
+        for rate in (0.0, 0.05)
+        for measure in names
     }
-    if runs["contamination"].any():
-        table["AUC in the training rows"] = by_set(runs, "training_auc").mean()
+    return pd.DataFrame(columns).sort_values("AUC", ascending=False).rename_axis("Method")
+
+
+def beside(table, baseline, title):
+    """Compare each method with one of them, on clean training rows."""
+    auc = table.loc["auc", 0.0].rename(columns=lambda name: name.removesuffix(" 0:1"))
+    gains = auc.sub(auc[baseline], axis=0)
+    columns = {"AUC": auc.mean(), "Average precision": table.loc["ap", 0.0].mean().to_numpy()}
+    columns[f"AUC less {baseline}'s"] = gains.apply(paired)
+    if len(unseen(gains)) < len(gains):
+        columns["… on the unseen third"] = unseen(gains).apply(paired)
+    return pd.DataFrame(columns).sort_values("AUC", ascending=False).rename_axis(title)
+
+
+def intervals(table):
+    """Compare the interval with maximum likelihood, at each rate of contamination."""
+    auc, rows = table.loc["auc"], {}
+    for name in BRIEF:
+        plain = auc[f"{name} 0:1"]
+        means = plain.groupby("contamination").mean()
+        rows[f"**{name}**"] = means.map("**{:.3f}**".format).to_dict()
+        for title, method in (("own ranks", f"{name}, own ranks 0.15:1"), ("broad ranks first", f"{name} 0.15:1")):
+            gains = (auc[method] - plain).groupby("contamination")
+            won_back = gains.mean()[0.05] / (means[0.0] - means[0.05])
+            rows[f"{name}, {title}"] = gains.apply(paired).to_dict() | {"Won back at 5%": f"{won_back:.0%}"}
+    table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("Model")
+    return table.rename(columns=lambda rate: rate if isinstance(rate, str) else f"{rate:.0%}")
+
+
+def with_labels(summaries):
+    """Compare AutoDetector with baselines that were tuned on all of the validation anomalies."""
+    auc = pd.concat([summaries[name].loc["auc", 0.0] for name in ("labels", "tuned")], axis=1)
+    table = {"AUC": auc.mean(), "AUC less tuned OC-SVM's": auc.sub(auc["OCSVM"], axis=0).apply(paired)}
     return pd.DataFrame(table).sort_values("AUC", ascending=False).rename_axis("Method")
 
 
-def intervals(runs, measure):
-    """Compare each recipe and interval with plain maximum likelihood, at each rate of contamination."""
-    plain, order, columns = "plain 0:1", runs["method"].unique(), {}
-    for rate, own in runs.groupby("contamination"):
-        values = by_set(own, measure)
-        gains = values.sub(values[plain], axis=0).apply(paired)
-        gains[plain] = f"**{values[plain].mean():.3f}**"
-        columns[f"{rate:.0%} (realised {own['realised'].mean():.1%})" if rate else "Clean"] = gains
-    table = pd.DataFrame(columns).loc[[plain, *(each for each in order if each != plain)]]
-    return table.rename_axis("Recipe and interval")
+def beside_published(table):
+    """Compare each method with the thesis."""
+    ours, thesis = table.loc["auc", 0.0], read_published()
+    thesis = thesis.assign(method=thesis["model"] + " " + thesis["interval"])
+    thesis = thesis.pivot(index="dataset", columns="method", values="tst_auc")[ours.columns.str.lower()]
+    thesis = thesis.set_axis(ours.columns, axis=1).reindex(ours.index).where(ours.notna())
+    gain = ours - thesis
+    columns = {"Sets": gain.count(), "AUC": ours.where(gain.notna()).mean(), "Published": thesis.mean()}
+    return pd.DataFrame(columns | {"Difference": gain.apply(paired)}).rename_axis("Method")
 
 
-def tables(summary):
-    """Make the page's tables, by the names of their markers."""
-    runs = dict(list(summary.groupby("experiment")))
-    confirming = sorted(summary["dataset"].unique())[1::2]
-    makers = {
-        "published": ("published", lambda own: beside_published(own, None)),
-        "shortfalls": ("published", shortfalls),
-        "default": ("default", lambda own: beside_published(own, confirming)),
-        "contest": ("contest", lambda own: contest(own, confirming)),
-        "contaminated": ("contaminated", lambda own: contest(own, confirming)),
-        "intervals-auc": ("intervals", lambda own: intervals(own, "auc")),
-        "intervals-tpr": ("intervals", lambda own: intervals(own, "tpr_5")),
-    }
-    return {name: make(runs[experiment]) for name, (experiment, make) in makers.items() if experiment in runs}
+TABLES = {  # by the names of their markers
+    "headline": headline,
+    "baselines": lambda summaries: baselines(summaries["oddbench"]),
+    "labels": with_labels,
+    "densities": lambda summaries: beside(summaries["densities"], "5-NN", "Model"),
+    "training": lambda summaries: beside(summaries["training"], "MAF", "Change"),
+    "intervals": lambda summaries: intervals(summaries["intervals"]),
+    "published": lambda summaries: beside_published(summaries["published"]),
+}
 
 
 def markdown(table):
@@ -111,9 +133,10 @@ def markdown(table):
 
 
 def updated_page():
-    """Give the page's text, with each table between its two markers made anew from the summary."""
-    text = PAGE.read_text("utf-8")
-    for name, table in tables(pd.read_csv(SUMMARY)).items():
+    """Give the page's text, with each table between its two markers made anew from the summaries."""
+    text, summaries = PAGE.read_text("utf-8"), read_summaries()
+    for name, make in TABLES.items():
+        table = make(summaries)
         text = re.sub(rf"(<!-- {name} -->\n).*?(?=<!-- end -->)", rf"\1\n{markdown(table)}\n\n", text, flags=re.S)
     return text
 

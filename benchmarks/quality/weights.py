@@ -24,6 +24,7 @@ from pyqad.studies.datasets import load_datasets
 SEED = 7  # no measured study uses it
 PAIRS = 2000  # of each split
 SHRINKAGE = 7e-5
+SHARES = [0.35, 0.2, 0.1, 0.35]  # of the loss: OddBench, OddBench contaminated, OvRBench and Loda
 
 
 class Pairs(NamedTuple):
@@ -64,9 +65,7 @@ def tuning_pairs(data: str | None, loda: str | None) -> list[list[Pairs]]:
     )
     small = [each for each in load_datasets(["all"], loda) if each.name not in UNUSED_SETS]
     groups = [(odd, 0.0), (odd, 0.05), (ovr, 0.0), (small, 0.0)]
-    return [
-        Parallel(-1)(delayed(Pairs.of)(split_dataset(each, SEED, rate)) for each in sets) for sets, rate in groups
-    ]
+    return [Parallel(-1)(delayed(Pairs.of)(split_dataset(each, SEED, rate)) for each in sets) for sets, rate in groups]
 
 
 if __name__ == "__main__":
@@ -74,6 +73,6 @@ if __name__ == "__main__":
     parser.add_argument("--data", help="a folder with OddBench and OvRBench (default: they are downloaded)")
     parser.add_argument("--loda", help="a folder with the Loda sets (default: they are downloaded)")
     options = parser.parse_args()
-    table = fitted_weights(tuning_pairs(options.data, options.loda), [0.45, 0.25, 0.15, 0.15])
+    table = fitted_weights(tuning_pairs(options.data, options.loda), SHARES)
     for name, row in zip(WEIGHTS, table.round(1).tolist(), strict=True):
         print(f'    "{name}": {tuple(row)},')
