@@ -48,5 +48,5 @@ ALIASES = {alias: name for name, entry in MODELS.items() for alias in entry.alia
 REVISIONS = {
     **{name: entry.revision for name, entry in MODELS.items()},
     "foreign": 1,  # the adapter around the detectors of scikit-learn and PyOD
-    "protocol": 1,  # what decides the runs of every model: a study's splits, its scaling and the metrics
+    "protocol": 2,  # what decides the runs of every model: a study's splits, its scaling and the metrics
 }

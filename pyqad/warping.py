@@ -11,8 +11,8 @@ from scipy.special import ndtr, ndtri
 from pyqad.scaling import Scaler, thin
 
 SAMPLE_ROWS = 20_000
-REFINEMENTS = 10  # each one can double a column's pieces
-SIGNIFICANCE = 2.0  # a piece is cut where its cells stray from it by this many standard errors
+REFINEMENTS = 20  # each one can double a column's pieces
+SIGNIFICANCE = 2.0  # a piece is cut where its cells stray most from it, if they do so by this many standard errors
 GRAIN_SHARE = 0.5  # of the small gaps between a column's values
 FINEST_GRAIN = 1e-3  # of the interquartile range of its distinct values
 SPACING = 2048.0  # more than the range of a scaled column, whose tails are logarithmic
@@ -129,9 +129,9 @@ def _knots(cells: NDArray, scores: NDArray) -> NDArray:
         sizes = np.diff(chosen)
         before, size = position - np.repeat(chosen[:-1], sizes), np.repeat(sizes, sizes)
         expected = rows * ndtr(np.interp(cells[:-1], cells[chosen], scores[chosen])) - 0.5
-        errors = np.abs(expected - position) / np.sqrt(before * (size - before) / size + 1)
-        worst = np.repeat(np.maximum.reduceat(errors, chosen[:-1]), sizes)
-        if not len(cuts := np.flatnonzero((errors == worst) & (errors > SIGNIFICANCE))):
+        gaps, standard_errors = np.abs(expected - position), np.sqrt(before * (size - before) / size + 1)
+        widest = np.repeat(np.maximum.reduceat(gaps, chosen[:-1]), sizes)
+        if not len(cuts := np.flatnonzero((gaps == widest) & (gaps > SIGNIFICANCE * standard_errors))):
             break
         chosen = np.union1d(chosen, cuts)
         chosen = chosen[np.r_[True, np.diff(cells[chosen]) > 0]]

@@ -26,6 +26,7 @@ FLOWS = {
     ),
     "realnvp": (pyqad.RealNVP, {"nflows": 3, "hdim": 16}),
     "realnvp-published": (pyqad.RealNVP, {"nflows": 2, "hdim": 8, "act_scl": "tanh", "bn": True, "tanhscaling": True}),
+    "nsf": (pyqad.NSF, {"hdim": 8, "bins": 4}),
     "ffjord": (pyqad.FFJORD, {"hdim": 12}),
     "ffjord-shallow": (pyqad.FFJORD, {"size_hidden": 5, "nhidden": 0, "nblocks": 2, "activation": "softplus"}),
     "ffjord-deep": (pyqad.FFJORD, {"hdim": 8, "nhidden": 2, "activation": "elu"}),
@@ -46,7 +47,7 @@ STACKED = DENSITIES | {
     "pca": (pyqad.PCA, {}),
 }
 # One setting of each class, for any number of features.
-PLAIN = ["maf", "realnvp", "ffjord", "planar", "radial", "sptn-all", "spn", "svdd", "autoencoder", "pca"]
+PLAIN = ["maf", "realnvp", "nsf", "ffjord", "planar", "radial", "sptn-all", "spn", "svdd", "autoencoder", "pca"]
 
 # A stacked model with no settings above is held to the laws of its kind with its defaults.
 for name, entry in MODELS.items():

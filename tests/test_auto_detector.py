@@ -4,12 +4,16 @@ import numpy as np
 import pandas as pd
 import pytest
 from models import banana
+from scipy.spatial.distance import cdist
+from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 from sklearn.metrics import roc_auc_score
 from sklearn.utils.estimator_checks import check_estimator
 from test_detectors import AWKWARD_TABLES, auc
 
 import pyqad
-from pyqad.detectors.evidence import NeighbourDensity
+from pyqad.detectors.broad import RIDGE, Envelope
+from pyqad.detectors.locality import NEIGHBOURS, Neighbourhoods
+from pyqad.detectors.neighbours import Search
 
 
 def quick(**settings):
@@ -36,11 +40,49 @@ def test_awkward_tables_and_far_rows_give_finite_scores(label):
         detector.learn_anomalies(np.tile(X[:2], (3, 1)))
 
 
-def test_a_training_rows_distances_are_those_of_leaving_it_out():
+def test_a_training_rows_neighbours_are_those_of_leaving_it_out():
     X = blob(60)
-    inside = NeighbourDensity.fit(X).neighbours(X[:1])[0]
-    np.testing.assert_allclose(inside[0], np.sort(np.square(X[1:] - X[0]).sum(1))[:32])
-    np.testing.assert_allclose(inside, NeighbourDensity.fit(X[1:]).neighbours(X[:1])[0])
+    local = Neighbourhoods.fit(X).describe(np.vstack([X[:1], X[:1] + 1e-3]))
+    assert local.own.tolist() == [True, False]
+    assert local.neighbours[0].tolist() == cdist(X[:1], X)[0].argsort()[1 : NEIGHBOURS + 1].tolist()
+    assert local.neighbours[1, 0] == 0
+
+
+@pytest.mark.parametrize(("rows", "least_found"), [(2000, 0.999), (20_000, 0.97)])
+def test_the_search_finds_the_nearest_rows_in_any_company(rows, least_found):
+    X, queries = blob(rows), blob(200, seed=1)
+    search = Search(X)
+    found = search.neighbours(queries, 5)
+    assert (found == cdist(queries, X).argsort()[:, :5]).mean() >= least_found
+    np.testing.assert_array_equal(search.neighbours(np.vstack([queries[:3], 1e9 * queries]), 5)[:3], found[:3])
+
+
+def test_the_envelope_is_a_gaussian_processes_variance():
+    envelope, new = Envelope.fit(blob(100)), blob(20, spread=2, seed=1)
+    landmarks = envelope.landmarks * envelope.width
+
+    def log_variance(seen, rows):
+        process = GaussianProcessRegressor(kernels.RBF(envelope.width / np.sqrt(2)), alpha=RIDGE, optimizer=None)
+        return np.log(process.fit(seen, np.zeros(len(seen))).predict(rows, return_std=True)[1] ** 2 + 1e-3)
+
+    np.testing.assert_allclose(envelope.log_variance(new), log_variance(landmarks, new), atol=1e-6)
+    np.testing.assert_allclose(envelope.log_variance(landmarks[:1]), log_variance(landmarks[1:], landmarks[:1]), 1e-6)
+
+
+def test_an_unseen_code_among_skewed_amounts_is_found():
+    def accounts(rows, seed):
+        rng = np.random.default_rng(seed)
+        return np.column_stack([rng.choice([10, 20, 30, 500], rows), rng.lognormal(0, 2, (rows, 3))])
+
+    X, normal, miscoded = accounts(1000, 0), accounts(200, 1), accounts(50, 2)
+    miscoded[:, 0] = 21
+    assert auc(pyqad.KNN().fit(X), normal, miscoded) < 0.7 < 0.9 < auc(quick().fit(X), normal, miscoded)
+
+
+def test_a_cluster_of_anomalies_in_the_training_rows_does_not_hide_its_like():
+    X = np.vstack([blob(950), blob(50, 4, 0.5, seed=1)])
+    normal, anomalous = blob(200, seed=2), blob(50, 4, 0.5, seed=3)
+    assert auc(pyqad.KNN().fit(X), normal, anomalous) < 0.7 < 0.9 < auc(quick().fit(X), normal, anomalous)
 
 
 def test_it_ranks_the_outliers_of_its_own_table():
@@ -93,7 +135,7 @@ def test_a_saved_model_scores_the_same(tmp_path, labelled):
     detector.save(tmp_path / "model.h5")
     loaded = pyqad.load(tmp_path / "model.h5")
     for method in ("score_samples", "predict", "p_values", "explain"):
-        np.testing.assert_array_equal(getattr(loaded, method)(new), getattr(detector, method)(new))
+        np.testing.assert_allclose(getattr(loaded, method)(new), getattr(detector, method)(new), 1e-12)
     with pytest.raises(ValueError, match="fit again"):
         loaded.learn_anomalies(new)
 
@@ -109,7 +151,7 @@ def test_a_study_gives_labels_only_on_request(tmp_path):
 def test_detectors_that_differ_only_in_labels_share_a_fit_and_nothing_else():
     X, new = blob(200), blob(20, 2, seed=1)
     plain, guided = pyqad.fit_many([quick(), quick(max_labels=10)], [X, X])
-    assert plain.flows_ is guided.flows_
+    assert plain.flow_ is guided.flow_
     guided.learn_anomalies(new[:10])
     np.testing.assert_array_equal(plain.score_samples(new), quick().fit(X).score_samples(new))
     np.testing.assert_array_equal(

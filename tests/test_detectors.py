@@ -150,10 +150,11 @@ def test_seeds_decide_the_model_and_global_state_is_left_alone():
 
 def test_early_stopping_restores_the_best_checkpoint():
     X, X_val = RNG.normal(size=(40, 8)), RNG.normal(size=(40, 8))
-    stopped = make("maf", lr=0.01, patience=3, check_interval=5).fit(X, X_val=X_val)
+    settings = {"lr": 0.01, "schedule": "constant", "check_interval": 5}
+    stopped = make("maf", patience=3, **settings).fit(X, X_val=X_val)
     best = stopped.history_["validation_loss_step"][stopped.history_["validation_loss"].argmin()]
     assert (stopped.stop_reason_, stopped.n_iter_) == ("patience", best + 15)
-    exact = make("maf", lr=0.01, patience=None, check_interval=5, max_iter=best).fit(X, X_val=X_val)
+    exact = make("maf", max_iter=best, **settings).fit(X, X_val=X_val)
     np.testing.assert_array_equal(stopped.score_samples(X), exact.score_samples(X))
 
 
@@ -171,7 +172,7 @@ def test_a_warm_up_trains_on_all_rows_for_exactly_its_steps(warmup, check_interv
 @pytest.mark.parametrize("name", ["maf-published", "ffjord"])
 def test_one_members_warm_up_leaves_the_others_alone(name):
     def fitted(*warmups):
-        settings = {"interval": (0, 0.3), "max_iter": 12, "check_interval": 4, "dtype": "float64"}
+        settings = {"interval": (0, 0.3), "max_iter": 12, "check_interval": 4, "patience": 20, "dtype": "float64"}
         return pyqad.fit_many([make(name, warmup=each, **settings) for each in warmups], [banana(99)] * len(warmups))
 
     together, (alone,) = fitted(5, 1, 3), fitted(5)
@@ -186,7 +187,7 @@ def test_a_time_limit_leaves_half_of_the_time_to_the_interval(monkeypatch):
     monkeypatch.setattr(Trainer, "_step", lambda *a: clock.__setitem__(0, clock[0] + 1) or step(*a))
 
     def fitted(**settings):
-        return make("maf", interval=(0, 0.1), patience=None, check_interval=100, **settings).fit(banana(200))
+        return make("maf", interval=(0, 0.1), schedule="constant", check_interval=100, **settings).fit(banana(200))
 
     limited, counted = fitted(max_train_time=39.5), fitted(max_iter=40, warmup=20)
     np.testing.assert_equal(limited.history_, counted.history_)
@@ -202,6 +203,15 @@ def test_a_soft_boundary_with_no_warm_up_applies_from_the_first_step():
         for each in ({}, {"objective": "soft-boundary", "warmup": 0}, {"objective": "soft-boundary"})
     )
     assert one_class == warm < cold
+
+
+def test_the_learning_rate_falls_in_a_straight_line():
+    def weights(steps, schedule):
+        fitted = make("sptn-all", max_iter=steps, schedule=schedule, dtype="float64").fit(banana(200))
+        return torch.cat([each.flatten() for each in fitted.scorer_.model.parameters()])
+
+    first = weights(1, "constant")
+    np.testing.assert_allclose(weights(2, "linear") - first, (weights(2, "constant") - first) / 2, atol=1e-8)
 
 
 def test_the_time_limit_stops_a_fit():
@@ -277,7 +287,9 @@ def test_the_largest_published_sptn_trains():
 )
 def test_the_flower(detector, target):
     rng = np.random.default_rng(0)
-    detector.set_params(batchsize=1000, lr=0.01, max_iter=1000, random_state=0)
+    detector.set_params(
+        batchsize=1000, lr=0.01, max_iter=1000, warp=0, schedule="constant", patience=20, random_state=0
+    )
     detector.fit(flower(100_000, rng), X_val=flower(1000, rng))
     assert target <= auc(detector, flower(10_000, rng), flower_anomalies(20_000, rng)) < 0.947
 
@@ -286,7 +298,8 @@ def test_the_flower(detector, target):
 def test_a_reference_makes_the_score_a_ratio_to_a_students_t(power):
     X = RNG.multivariate_normal([0, 0], [[1, 0.8], [0.8, 1]], 300)
     X = (X - X.mean(0)) / X.std(0)
-    plain, ratio = (make("maf", max_iter=5, reference=w, reference_power=power).fit(X, X_val=X) for w in (0, 0.7))
+    settings = {"max_iter": 5, "warp": 0, "reference_power": power}
+    plain, ratio = (make("maf", reference=w, **settings).fit(X, X_val=X) for w in (0, 0.7))
     covariance = np.cov(X.T, bias=True) + 0.01 * np.eye(2)
     shape = np.linalg.matrix_power(covariance, power)
     reference = stats.multivariate_t(shape=shape * np.trace(np.linalg.solve(shape, covariance)) / 2, df=5)

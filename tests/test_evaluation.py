@@ -51,7 +51,7 @@ def test_metrics_that_upstream_does_not_sample_equal_its_own(reference_folder):
             continue
         found = compute_metrics(scores, labels)
         assert list(found) == list(METRICS)
-        assert set(found) == set(case["metrics"])
+        assert set(found) == {*case["metrics"], "ap"}
         # Upstream breaks ties by position, which is our rule when the normal rows come first.
         same_order = len(np.unique(scores)) == len(scores) or (np.diff(labels) >= 0).all()
         if same_order and "ties_rounded" not in case["name"]:  # there it also ranks -0.0 below 0.0

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from models import DENSITIES, STACKED, banana, make
+from torch.optim.adamw import adamw
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -46,6 +47,10 @@ def test_a_step_stays_on_the_device_and_never_waits_for_it(name, monkeypatch):
     members = [job.start({})[0] for job in jobs]
     shape = replace(jobs[0].shape, device=torch.device("meta"))
     monkeypatch.setitem(loop.MAX_RECORDED_WEIGHTS, "meta", 0)
+    # The fused Adam has no kernel for this device where its learning rate is a tensor. It has one for CUDA.
+    monkeypatch.setattr(
+        "pyqad.training.stack.adamw", lambda *arguments, **options: adamw(*arguments, **options | {"lr": 0.1})
+    )
     stack, rows = Stack(members, shape), Rows(members, shape)
     trainer = loop.Trainer(stack, rows, shape)
     batch = next(rows.batches(members, 1, probes=stack.model.needs_probe))

@@ -11,6 +11,7 @@ from scipy import stats
 from torchdiffeq import odeint
 
 import pyqad
+from pyqad.scaling import Scaler
 from pyqad.training import devices, loop
 
 ROWS = banana(1000)
@@ -23,8 +24,11 @@ def trained(name):
 
 @cache
 def mass_on_grid(name):
-    """Cell edges, and each cell's probability. The cells widen towards the tails."""
-    edges = ROWS.mean(0) + ROWS.std(0) * np.sinh(np.linspace(-3.6, 3.6, 181))[:, None]
+    """Cell edges, and each cell's probability. The cells widen towards the tails, and none straddles a knot."""
+    scaler = trained(name).scorer_.scaler
+    knots = np.split(scaler.knots, scaler.counts[:1])
+    scaled = np.sort([np.r_[own, np.sinh(np.linspace(-3.6, 3.6, 181 - len(own)))] for own in knots]).T
+    edges = Scaler.invert(scaler, scaled)
     middles, widths = (edges[1:] + edges[:-1]) / 2, np.diff(edges, axis=0)
     points = np.stack(np.meshgrid(*middles.T, indexing="ij"), -1).reshape(-1, 2)
     return edges, np.exp(trained(name).score_samples(points)).reshape(180, 180) * np.outer(*widths.T)
@@ -67,7 +71,8 @@ def test_a_member_of_a_stack_equals_the_same_fit_alone(name, monkeypatch):
         {"random_state": 2, "noise": 0.0, "wreg": 1e-3, "patience": None},
         {
             "random_state": 3,
-            "interval": (0.05, 1),
+            "interval": (0.05, 0.9),
+            "schedule": "constant",
             "lr": 0.3 if name == "ffjord" else 0.05,
             "noise": 0.3,
             "patience": 1,

@@ -21,10 +21,10 @@ from pyqad.data.splits import OneClassSet, Split, split_dataset
 from pyqad.detectors.evidence import WEIGHTS
 from pyqad.studies.datasets import load_datasets
 
-SEED = 7  # no measured study uses it
+FIRST_SEED = 7  # no measured study uses it, or a higher one
 PAIRS = 2000  # of each split
 SHRINKAGE = 7e-5
-SHARES = [0.35, 0.2, 0.1, 0.35]  # of the loss: OddBench, OddBench contaminated, OvRBench and Loda
+SHARES = [0.3, 0.2, 0.05, 0.45]  # of the loss: OddBench, OddBench contaminated, OvRBench and Loda
 
 
 class Pairs(NamedTuple):
@@ -64,8 +64,13 @@ def tuning_pairs(data: str | None, loda: str | None) -> list[list[Pairs]]:
         for name in ("oddbench-development", "ovrbench")
     )
     small = [each for each in load_datasets(["all"], loda) if each.name not in UNUSED_SETS]
-    groups = [(odd, 0.0), (odd, 0.05), (ovr, 0.0), (small, 0.0)]
-    return [Parallel(-1)(delayed(Pairs.of)(split_dataset(each, SEED, rate)) for each in sets) for sets, rate in groups]
+    groups = [(odd, 0.0, 1), (odd, 0.05, 1), (ovr, 0.0, 1), (small, 0.0, 5)]  # Loda has few sets, and small tests
+    return [
+        Parallel(-1)(
+            delayed(Pairs.of)(split_dataset(each, FIRST_SEED + seed, rate)) for seed in range(seeds) for each in sets
+        )
+        for sets, rate, seeds in groups
+    ]
 
 
 if __name__ == "__main__":
