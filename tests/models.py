@@ -24,7 +24,7 @@ FLOWS = {
         pyqad.MAF,
         {"nflows": 2, "hdim": 8, "nlayers": 3, "act_scl": "tanh", "bn": True, "ordering": "random", "init_I": False},
     ),
-    "realnvp": (pyqad.RealNVP, {"nflows": 3, "hdim": 16}),
+    "realnvp": (pyqad.RealNVP, {"nflows": 3, "hdim": 16, "tanhscaling": False}),
     "realnvp-published": (pyqad.RealNVP, {"nflows": 2, "hdim": 8, "act_scl": "tanh", "bn": True, "tanhscaling": True}),
     "nsf": (pyqad.NSF, {"hdim": 8, "bins": 4}),
     "ffjord": (pyqad.FFJORD, {"hdim": 12}),

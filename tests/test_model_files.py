@@ -163,8 +163,13 @@ def test_a_model_is_read_from_its_own_file_alone(table_model, tmp_path):
         pyqad.load(tmp_path / "model.h5")
 
 
-@pytest.mark.parametrize("name", ["table", "maf", "sptn"])
-@pytest.mark.parametrize("version", range(1, model_files.VERSION + 1))
+def test_every_format_has_stored_models():
+    assert all((FIXTURES / f"model-v{version}/table.h5").exists() for version in range(1, model_files.VERSION + 1))
+
+
+@pytest.mark.parametrize(
+    ("version", "name"), sorted((int(file.parent.name[7:]), file.stem) for file in FIXTURES.glob("model-v*/*.h5"))
+)
 def test_stored_models_of_every_format_still_give_their_results(version, name):
     folder = FIXTURES / f"model-v{version}"
     model, expected = pyqad.load(folder / f"{name}.h5"), pd.read_csv(folder / f"{name}.csv")

@@ -60,8 +60,8 @@ def headline(summaries):
 
 
 def baselines(table):
-    """Give every method's means on the whole development half."""
-    means = table.groupby(["contamination", "measure"]).mean()
+    """Give every method's means on the unseen third."""
+    means = unseen(table).groupby(["contamination", "measure"]).mean()
     names = {"auc": "AUC", "ap": "Average precision"}
     columns = {
         names[measure] + (", contaminated" if rate else ""): means.loc[rate, measure]

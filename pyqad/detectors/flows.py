@@ -118,7 +118,8 @@ class RealNVP(AffineDetector):
     Parameters
     ----------
     tanhscaling : bool
-        Whether the logarithm of the scale passes through a tanh with a learnt gain and offset.
+        Whether the logarithm of the scale passes through a tanh with a learnt gain and offset. Without it,
+        training can diverge on a wide table.
 
     References
     ----------
@@ -134,7 +135,7 @@ class RealNVP(AffineDetector):
     array([ 1, -1])
     """
 
-    tanhscaling: bool = False
+    tanhscaling: bool = True
 
     search_space: ClassVar[Space] = DEFAULT_SPACE
     # GenerativeAD.jl draws init_I too, but its RealNVP always starts as the identity.

@@ -1,5 +1,6 @@
 """Bringing the model files of earlier formats up to the current one, so that they give the scores which they gave."""
 
+import json
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,6 +14,7 @@ from pyqad.detectors.model_files import TABLE, State, nest, unnest
 
 DENSITIES = ("maf", "realnvp", "sptn", "spn", "ffjord", "planarflow", "radialflow")
 NEURAL = (*DENSITIES, "deepsvdd", "autoencoder", "pca")
+FORMAT_2_NODE_DEFAULTS: dict[str, dict[str, Any]] = {"ffjord": {"hdim": 64}, "realnvp": {"tanhscaling": False}}
 FORMAT_2_EVIDENCE = "evidence2"  # the group in which a migrated `AutoDetector` has its evidence
 
 
@@ -38,6 +40,10 @@ def _from_version_2(recipe: dict[str, Any], state: State) -> tuple[dict[str, Any
         state = {f"{FORMAT_2_EVIDENCE}/{key}" if key.startswith(groups) else key: each for key, each in state.items()}
     elif name in NEURAL:
         parameters |= {"schedule": "constant"} | ({"warp": 0.0, "ranking": "model"} if name in DENSITIES else {})
+    if parameters.get("network"):  # its nodes name only the settings that were given
+        nodes = json.loads(parameters["network"])
+        nodes = [[*node, FORMAT_2_NODE_DEFAULTS.get(given.get("flow"), {}) | given] for *node, given in nodes]
+        parameters["network"] = json.dumps(nodes)
     return recipe | {"parameters": parameters}, state
 
 
