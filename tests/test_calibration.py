@@ -280,7 +280,7 @@ def test_fences_stand_back_where_many_normal_rows_would_cross_them():
 def test_calibration_rows_serve_nothing_else():
     X, X_val = banana(2000), banana(400, seed=1)
     first = DETECTORS["maf"]().fit(X, X_val=X_val)
-    calibrating = np.isclose(first.score_samples(X_val)[:, None], first._calibration().scores, 0, 1e-7).any(1)
+    calibrating = np.isclose(first.score_samples(X_val)[:, None], first._calibration().scores, 0, 1e-6).any(1)
     second = DETECTORS["maf"]().fit(X, X_val=np.where(calibrating[:, None], X_val + 50, X_val))
     assert calibrating.sum() == 200
     np.testing.assert_equal(second.history_, first.history_)

@@ -24,10 +24,10 @@ QUICK = {"max_iter": 40, "random_state": 0}
 )
 def test_a_marginal_is_the_integral_over_the_missing_column(detector):
     detector.set_params(**QUICK).fit(X)
-    grid = np.linspace(-30, 30, 60_001)  # the density steps at each knot of the column's map
+    grid = np.sinh(np.linspace(-12, 12, 100_001))  # the density steps at each knot of the column's map
     for row in X[:2] + 0.01:
         line = np.column_stack([np.full_like(grid, row[0]), grid, np.full_like(grid, row[2])])
-        integral = special.logsumexp(detector.score_samples(line)) + np.log(0.001)
+        integral = special.logsumexp(detector.score_samples(line), b=np.gradient(grid))
         marginals = detector.score_marginals([row, [row[0], np.nan, row[2]], [np.nan] * 3])
         np.testing.assert_allclose(marginals, [detector.score_samples([row])[0], integral, 0], atol=1e-3)
 

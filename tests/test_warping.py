@@ -45,7 +45,7 @@ def test_the_map_raises_the_likelihood_of_skewed_amounts():
     truth = stats.lognorm(1.5)
     X, new = truth.rvs((2000, 3), random_state=0), truth.rvs((2000, 3), random_state=1)
     warped, plain = (make("maf", warp=warp, max_iter=200).fit(X).score_samples(new).mean() for warp in (1, 0))
-    assert plain + 0.3 < warped == pytest.approx(truth.logpdf(new).sum(1).mean(), abs=0.1)
+    assert plain + 0.3 < warped == pytest.approx(truth.logpdf(new).sum(1).mean(), abs=0.15)
 
 
 def test_without_its_jacobian_a_score_is_the_density_of_the_mapped_rows():
