@@ -14,6 +14,7 @@ from pyqad.detectors.baselines import IForest as IForest
 from pyqad.detectors.baselines import KNN as KNN
 from pyqad.detectors.baselines import LOF as LOF
 from pyqad.detectors.baselines import OCSVM as OCSVM
+from pyqad.detectors.cell_net import CellNet as CellNet
 from pyqad.detectors.encoders import Autoencoder as Autoencoder
 from pyqad.detectors.encoders import DeepSVDD as DeepSVDD
 from pyqad.detectors.encoders import PCA as PCA

@@ -34,6 +34,7 @@ ENTRIES = (
     Entry("PlanarFlow", "pyqad.detectors.flows", revision=2, aliases=("planar",), is_flow=True),
     Entry("RadialFlow", "pyqad.detectors.flows", revision=2, aliases=("radial",), is_flow=True),
     Entry("SPN", "pyqad.circuits", revision=2),
+    Entry("CellNet", "pyqad.detectors.cell_net", revision=1),
     Entry("DeepSVDD", "pyqad.detectors.encoders", revision=1),
     Entry("Autoencoder", "pyqad.detectors.encoders", revision=1, aliases=("ae",)),
     Entry("PCA", "pyqad.detectors.encoders", revision=1),

@@ -105,10 +105,6 @@ class WarpedScaler(Scaler):
         return Pieces(shifts, starts, image_starts, anchors, images, slopes, np.log(slopes))
 
 
-def scaler_from_state(state: dict[str, NDArray]) -> Scaler:
-    return WarpedScaler(**state) if "knots" in state else Scaler(**state)
-
-
 def _without_ties(column: NDArray) -> tuple[NDArray, float]:
     """Spread the equal cells of a sorted column evenly over its grain. A constant column has none."""
     firsts = np.flatnonzero(np.r_[True, column[1:] > column[:-1]])

@@ -9,6 +9,7 @@ const DETECTORS = (
     :PlanarFlow,
     :RadialFlow,
     :SPN,
+    :CellNet,
     :DeepSVDD,
     :Autoencoder,
     :PCA,

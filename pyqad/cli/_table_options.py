@@ -1,13 +1,16 @@
-"""The options that `pyqad fit` and `pyqad score` share."""
+"""The options that `pyqad fit`, `pyqad score` and `pyqad recalibrate` share."""
 
 import codecs
 from argparse import ArgumentParser, ArgumentTypeError
 from collections.abc import Collection, Iterable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from pyqad.tables.cells import Chunks
     from pyqad.tables.io.reading import TableFile
+    from pyqad.tables.scoring import Scoring
 
 FORMATS = "a CSV, TSV, Excel, Parquet, NumPy, MATLAB or ARFF file, or - for the standard input"
 
@@ -75,6 +78,18 @@ def table_file(path: Path, options: dict[str, Any]) -> "TableFile":
     from pyqad.tables.io.reading import TableFile
 
     return TableFile(path, **{name: options.pop(name) for name in ("sheet", "header", "separator", "encoding")})
+
+
+def opened(model: Path, table: Path, options: dict[str, Any]) -> tuple["Scoring", "Chunks"]:
+    """Load a model and prepare to read a table for it. The options that this takes are removed from `options`."""
+    from pyqad.loading import load
+    from pyqad.tables.scoring import Scoring
+
+    file, detector = table_file(table, options), load(model, device=options.pop("device"))
+    scoring = detector.scoring() if hasattr(detector, "scoring") else Scoring.of_plain(detector)
+    expected = [column.name for column in scoring.schema.columns]
+    categories = {key for column in scoring.schema.columns for key in column.categories}
+    return scoring, partial(file.chunks, expected, categories)
 
 
 def _separator(text: str) -> str:

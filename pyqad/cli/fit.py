@@ -52,6 +52,12 @@ def add_arguments(parser: ArgumentParser) -> None:
         ("--numeric", "numeric", "columns that hold measurements, even if they look like codes (default: guessed)"),
     ):
         add_names_argument(parser, flag, name, meaning)
+    for flag, meaning in (
+        ("--time", "the column that puts the rows in order of time, or the word none (default: a date column)"),
+        ("--group", "a column such as a machine or a customer, if later rows come from other ones (default: none)"),
+        ("--by", "a column within each of whose groups the rate of false alarms is kept (default: none)"),
+    ):
+        add(flag, metavar="COLUMN", help=meaning)
     add_file_arguments(parser)
 
 
@@ -66,8 +72,12 @@ def run(
     **rest: Any,
 ) -> int:
     """Fit and save the model, print each column's role, and return the exit status."""
+    import numpy as np
+
     from pyqad.detectors.model_files import to_bytes
     from pyqad.outputs import HDF5, Output
+    from pyqad.progress import showing_progress
+    from pyqad.tables.cells import quoted_list
     from pyqad.tables.detector import TableDetector
 
     output = Output(out, "model", HDF5, overwrite, [table])
@@ -77,9 +87,15 @@ def run(
         rest[role] = split_names(rest[role], cells.names)
     inner = _detector(model, settings + ([("interval", interval)] if interval else []))
     detector = TableDetector(inner, alpha=getattr(inner, "alpha", TableDetector.alpha), random_state=seed, **rest)
-    output.write(to_bytes(detector.fit(cells)))
+    with showing_progress():
+        output.write(to_bytes(detector.fit(cells)))
     print(f"Saved {out}: {type(inner).__name__} on {len(cells):,} rows of {cells.source}", file=sys.stderr)
     print(detector.schema_.describe(), file=sys.stderr)
+    if detector.time_:
+        moving = np.linalg.norm(detector.wander_, axis=0) > 0
+        names = quoted_list([detector.scoring().wording.title(j) for j in np.flatnonzero(moving).tolist()])
+        note = f"; these wander, and count for less: {names}" if names else ""
+        print(f"  in order of time: {detector.time_!r}{note}", file=sys.stderr)
     return 0
 
 

@@ -1,14 +1,12 @@
-"""Score each row of a table with a saved model, giving its p-value, an alarm and the features behind it."""
+"""Score each row of a table with a saved model, giving its p-value, an alarm and the reason for it."""
 
 import sys
 from argparse import ArgumentParser
-from collections import Counter
-from collections.abc import Iterator
-from functools import partial
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-from pyqad.cli._table_options import FORMATS, add_file_arguments, add_names_argument, split_names, table_file
+from pyqad.cli._table_options import FORMATS, add_file_arguments, add_names_argument, opened, split_names
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -21,7 +19,8 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--out",
         type=Path,
         metavar="FILE",
-        help="the .csv, .tsv, .parquet or .xlsx file to write (default: CSV on the standard output)",
+        help="the .csv, .tsv, .parquet or .xlsx file to write, or an .html page on which to review the alarms "
+        "(default: CSV on the standard output)",
     )
     add(
         "--overwrite",
@@ -37,6 +36,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="the share of normal rows that may raise an alarm (default: the model's alpha, usually 0.05)",
     )
     rate("--fdr", type=float, metavar="RATE", help="the share of the alarms that may be false (default: use --fpr)")
+    add("--by", metavar="COLUMN", help="keep the rate within each group of this column (default: as at the fit)")
     add(
         "--explain",
         choices=["alarms", "all", "none"],
@@ -53,30 +53,30 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_file_arguments(parser)
 
 
-def run(model: Path, table: Path, out: Path | None, overwrite: bool, device: str, **options: Any) -> int:
-    """Write the scores as the table is read, print how many alarms there were, and return the exit status."""
-    from pyqad.loading import load
+def run(model: Path, table: Path, out: Path | None, overwrite: bool, **options: Any) -> int:
+    """Write the scores as the table is read, print what the batch as a whole shows, and return the exit status."""
+    from pyqad.outputs import HTML, Output
+    from pyqad.progress import showing_progress
     from pyqad.tables.io.writing import scores_output, write_file, write_text
-    from pyqad.tables.scoring import Scoring
+    from pyqad.tables.review import review_page
 
-    output = None if out is None or str(out) == "-" else scores_output(out, overwrite, [model, table])
-    file, detector = table_file(table, options), load(model, device=device)
-    scoring = detector.scoring() if hasattr(detector, "scoring") else Scoring.of_plain(detector)
-    expected = [column.name for column in scoring.schema.columns]
-    categories = {key for column in scoring.schema.columns for key in column.categories}
-    chunks = partial(file.chunks, expected, categories)
+    output = None
+    if out is not None and out.suffix.lower() in (".html", ".htm"):
+        (output := Output(out, "page of alarms", HTML, overwrite, [model, table])).check()
+    elif out is not None and str(out) != "-":
+        output = scores_output(out, overwrite, [model, table])
+    scoring, chunks = opened(model, table, options)
     if options["keep"]:
-        options["keep"] = split_names(options["keep"], next(chunks()).names)
-    results = scoring.with_options(**options).results(chunks)
-    totals: Counter[str] = Counter()
-
-    def counted() -> Iterator[Any]:
-        for result in results:
-            totals["rows"] += len(result)
-            if "alarm" in result.column_names:
-                totals["alarms"] += int(result["alarm"].to_numpy().sum())
-            yield result
-
-    write_file(output, counted()) if output else write_text(sys.stdout.buffer, counted())
-    print("Scored", ", ".join(f"{count:,} {what}" for what, count in totals.items()), file=sys.stderr)
+        options["keep"] = split_names(options["keep"], next(iter(chunks())).names)
+    scoring = scoring.with_options(**options)
+    batches = scoring.batches(chunks, tally := scoring.tally())
+    results = (batch.table for batch in batches)
+    with nullcontext() if output is None and sys.stdout.isatty() else showing_progress():  # a bar would break the rows
+        if output is None:
+            write_text(sys.stdout.buffer, results)
+        elif output.ending == HTML:
+            output.write(review_page(scoring, batches, tally).encode())
+        else:
+            write_file(output, results)
+    print(*tally.summary(), sep="\n", file=sys.stderr)
     return 0

@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 
 from pyqad.detectors.base import ValidatingDetector, checked_rows, checked_training_rows, checked_validation_rows
-from pyqad.detectors.evidence import TYPICAL_ROWS, Evidence, labelled_weights, spread_of
+from pyqad.detectors.evidence import TYPICAL_ROWS, WEIGHTS, Evidence, labelled_weights, spread_of
 from pyqad.detectors.flows import MAF
 from pyqad.detectors.migrations import FORMAT_2_EVIDENCE, Format2Evidence
 from pyqad.detectors.model_files import State, unnest
@@ -132,7 +132,9 @@ class AutoDetector(ValidatingDetector):
         self.evidence_: Evidence | Format2Evidence = self.evidence_.with_anomalies(self.anomalies_)
         unseen = self.rows_.stopping
         normal = self.evidence_.terms(unseen if len(unseen) > FEW_ROWS else thin(self.rows_.train, TYPICAL_ROWS))
-        self.labelled_weights_ = labelled_weights(normal, self.evidence_.terms(self.anomalies_))
+        # Being near a known anomaly, which the last terms measure, never makes a row more normal.
+        anomalous = self.evidence_.terms(self.anomalies_)
+        self.labelled_weights_ = labelled_weights(normal, anomalous, free=1 + len(WEIGHTS), trust=np.ones(1))
         unlabelled, labelled = normal[:, 0], normal @ self.labelled_weights_
         self.frontier_ = np.array([unlabelled.max() + spread_of(unlabelled), labelled.max()])
         self._prepare_calibration(self.rows_, memorised=self.calibrator_.memorised)

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, OutlierMixin, clone
 from sklearn.exceptions import NotFittedError
-from sklearn.utils import Tags
+from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import validate_data
 
 from pyqad.detectors import model_files
@@ -37,7 +37,12 @@ FREE_AFTER_FIT = ("alpha", "device")  # these parameters change nothing that was
 
 def checked_training_rows(detector: BaseEstimator, X: Any, minimum: int) -> NDArray:
     """Check `X`, and note its columns on the detector."""
-    return dense(validate_data(detector, X, accept_sparse="csr", dtype=FLOATS, ensure_min_samples=minimum))
+    return _validated(detector, X, ensure_min_samples=minimum)
+
+
+def _validated(detector: BaseEstimator, X: Any, **options: Any) -> NDArray:
+    finite = "allow-nan" if get_tags(detector).input_tags.allow_nan else True
+    return dense(validate_data(detector, X, accept_sparse="csr", dtype=FLOATS, ensure_all_finite=finite, **options))
 
 
 def checked_rows(detector: BaseEstimator, X: Any) -> NDArray:
@@ -52,7 +57,7 @@ def checked_rows(detector: BaseEstimator, X: Any) -> NDArray:
         and np.isfinite(X).all()
     ):
         return X
-    return dense(validate_data(detector, X, accept_sparse="csr", dtype=FLOATS, reset=False))
+    return _validated(detector, X, reset=False)
 
 
 def checked_validation_rows(detector: BaseEstimator, X_val: Any) -> NDArray:
@@ -265,8 +270,8 @@ class OutlierDetector(OutlierMixin, StatefulDetector, ABC):
         ndarray of shape (rows,)
             The p-values. They do not depend on `alpha`.
         """
-        scores = self._judged_rows(self._checked(X))
-        return self._calibration().p_values(scores)
+        X = self._checked(X)
+        return self._p_values(X, self._judged_rows(X))
 
     def predict(self, X: Any) -> NDArray:
         """Decide which rows are anomalies.
@@ -296,7 +301,11 @@ class OutlierDetector(OutlierMixin, StatefulDetector, ABC):
         ndarray of shape (rows,)
             `score_samples` less `offset_`, and lower still for a row with a value beyond its column's fence.
         """
-        return self._judged_rows(self._checked(X)) - self.offset_
+        X, alpha = self._checked(X), self._checked_alpha()
+        margins = self._judged_rows(X)
+        for rows, calibration in self._calibrations(X):
+            margins[rows] -= calibration.threshold(alpha)
+        return margins
 
     @property
     def offset_(self) -> float:
@@ -323,6 +332,41 @@ class OutlierDetector(OutlierMixin, StatefulDetector, ABC):
         self._require_fit()
         self.calibrator_.complete(self)
         return self
+
+    def recalibrate(self, X: Any) -> Self:
+        """Renew the thresholds of the alarms from recent rows, without training.
+
+        Parameters
+        ----------
+        X : array or data frame of shape (rows, features)
+            At least 20 mostly normal rows, and better a few hundred. They replace the rows that calibrated before.
+
+        Returns
+        -------
+        self
+            The detector.
+        """
+        self._renew(self._checked(X))
+        return self
+
+    def _renew(self, X: NDArray) -> None:
+        self.calibrator_: Calibrator = self.calibrator_.renewed(self, X, self._measured())
+
+    def _measured(self) -> NDArray | None:
+        """Which columns hold numbers rather than categories. None says that all do."""
+        return None
+
+    def _calibrations(self, X: NDArray, by: str | None = None) -> Sequence[tuple[Any, Calibration]]:
+        """The rows of `X` in groups, each with the calibration that judges it."""
+        if by is not None:
+            raise ValueError("only a model from `pyqad fit` or TableDetector can keep the rate within groups")
+        return [(slice(None), self._calibration())]
+
+    def _p_values(self, X: NDArray, scores: NDArray, by: str | None = None) -> NDArray:
+        p_values = np.empty(len(X))
+        for rows, calibration in self._calibrations(X, by):
+            p_values[rows] = calibration.p_values(scores[rows])
+        return p_values
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -361,10 +405,10 @@ class OutlierDetector(OutlierMixin, StatefulDetector, ABC):
             raise ValueError(f"the file of this {type(self).__name__} holds nothing to explain with; fit it again")
         return explainer.explain(self._score_rows, X)
 
-    def _prepare_calibration(self, rows: Partition, *, memorised: bool = True, measured: NDArray | None = None) -> None:
+    def _prepare_calibration(self, rows: Partition, *, memorised: bool = True, slack: NDArray | float = 0.0) -> None:
         """The last step of a fit. It computes nothing."""
         self.in_sample_ = rows.given
-        self.calibrator_ = Calibrator(rows, memorised, measured)
+        self.calibrator_ = Calibrator(rows, memorised, self._measured(), slack)
         self.explainer_: ExplainerOnDemand = ExplainerOnDemand(thin(rows.train, EXPLAINER_ROWS))
 
     def _give_scores_only(self) -> None:

@@ -14,14 +14,16 @@ from numpy.typing import NDArray
 from pyqad.detectors.fences import GROSS, Fences
 from pyqad.detectors.model_files import State, nest, nest_fields, unnest
 from pyqad.detectors.partition import MIN_CALIBRATION_ROWS, Partition
-from pyqad.detectors.repeats import Repeats, row_keys, tolerant_origin
+from pyqad.detectors.repeats import Repeats, row_keys, tolerant_origin, without_copies
 from pyqad.scaling import thin
 
 FOLDS = 5
 MIN_TRAINING_ROWS = 3
+MIN_RENEWING_ROWS, MAX_RENEWING_ROWS = 20, 100_000
 MAX_REFERENCE_ROWS = 20_000  # of the training rows that are kept for a model that cannot know them one by one
 ALIGNING_ROWS = 500  # enough to compare the scales of two fits
 EXTREME = 1e150  # scores are clipped to this, so that their differences and ratios stay finite
+MIN_GROUP_ROWS = 40  # groups with fewer calibration rows share one calibration
 TAIL_ROWS = 50  # the most calibration rows from which the tail's power is estimated
 TAIL_POWERS = (0.4, 3.0)  # its limits
 
@@ -118,16 +120,16 @@ class Reference:
     """A fit's rows as the calibration sees them, whatever the model.
 
     `memorised` says whether the model can score a row higher for having trained on it. Only the `measured` columns
-    are numbers with a range.
+    are numbers with a range, and `slack` is how far each may wander beyond it.
     """
 
-    def __init__(self, rows: Partition, memorised: bool, measured: NDArray | None) -> None:
+    def __init__(self, rows: Partition, memorised: bool, measured: NDArray | None, slack: NDArray | float) -> None:
         # The training rows come first, so a held-out row that copies one of them is not counted.
         self.table = np.concatenate([rows.train, rows.stopping, rows.calibration])
         self.repeats = repeats = Repeats.of(self.table)
         position, frequent = np.arange(len(self.table)), repeats.frequent[repeats.group]
         trained = position < len(rows.train)
-        self.fences = Fences.fit(self.table[trained & repeats.counted], measured)
+        self.fences = Fences.fit(self.table[trained & repeats.counted], measured, slack)
         self.held_out = np.flatnonzero(repeats.counted & (position >= len(self.table) - len(rows.calibration)))
         self.cross_fitted = len(self.held_out) < MIN_CALIBRATION_ROWS
         # Unless the caller split the rows, a frequent row that is held out also trains, and counts only there.
@@ -142,13 +144,21 @@ class Reference:
 class Calibrator:
     """Judges rows for one fitted model. It does its work when that is first needed, so a host never pays for it."""
 
-    def __init__(self, rows: Partition | None, memorised: bool = True, measured: NDArray | None = None) -> None:
+    def __init__(
+        self,
+        rows: Partition | None,
+        memorised: bool = True,
+        measured: NDArray | None = None,
+        slack: NDArray | float = 0.0,
+    ) -> None:
         if rows is not None and not memorised and len(rows.calibration) >= MIN_CALIBRATION_ROWS:
-            rows = rows._replace(train=thin(rows.train, MAX_REFERENCE_ROWS))
-        self.rows, self.memorised, self.measured = rows, memorised, measured
+            rows = rows._replace(train=thin(rows.train, MAX_REFERENCE_ROWS), folds=thin(rows.folds, MAX_REFERENCE_ROWS))
+        self.rows, self.memorised, self.measured, self.slack = rows, memorised, measured, slack
         self._ranking: Calibration | None = None
         self._known: KnownRows | None = None
         self._group_scores: NDArray | None = None
+        self._groups = np.empty((0, 0), np.int32)  # the categories of the calibration's rows, in its order
+        self._by_group: dict[int, tuple[NDArray, list[Calibration]]] = {}
         self._fence_scores = np.empty(0)  # the lowest score that the model gave a calibration row, and their width
 
     def calibration(self, model: Fitted) -> Calibration:
@@ -159,6 +169,37 @@ class Calibrator:
                 "rows to calibrate them, or comes from a file that holds no calibration. Fit it again, on more rows."
             )
         return ranking
+
+    def within_groups(self, model: Fitted, column: int, categories: NDArray) -> list[tuple[NDArray, Calibration]]:
+        """Divide rows by their `categories` in one of the columns that are not measured, which `column` counts.
+
+        Gives the numbers of each group's rows, with a calibration made of that group alone.
+        """
+        whole = self.calibration(model)
+        if not self._groups.size:
+            raise ValueError("this model holds no groups; fit it again, or recalibrate it")
+        if column not in self._by_group:
+            groups = self._groups[:, column]
+            found, counts = np.unique(groups, return_counts=True)
+            large = found[(counts >= MIN_GROUP_ROWS) & (found != -1)]
+            members = [*(groups == each for each in large), ~np.isin(groups, large)]
+            own = [Calibration(whole.scores[each], own=whole.own) for each in members]
+            self._by_group[column] = large, [each if len(each.scores) >= MIN_GROUP_ROWS else whole for each in own]
+        large, calibrations = self._by_group[column]
+        categories = _group_numbers(categories)
+        places = np.where(np.isin(categories, large), large.searchsorted(categories), len(large))
+        return [(np.flatnonzero(places == place), calibrations[place]) for place in np.unique(places)]
+
+    def renewed(self, model: Fitted, X: NDArray, measured: NDArray | None) -> "Calibrator":
+        """A calibrator that ranks among these rows. Its fences take in both them and the training rows."""
+        self.complete(model)
+        X = thin(without_copies(X), MAX_RENEWING_ROWS)
+        if len(X) < MIN_RENEWING_ROWS:
+            raise ValueError(f"a calibration needs at least {MIN_RENEWING_ROWS} different rows; got {len(X)}")
+        other = Calibrator(None, self.memorised, measured)
+        other._known, other._fences = self._known, self._fences.widened(Fences.fit(X, measured))
+        other._rank(X, model._calibration_scores(X, _finite(self.held_out_scores(model, X))), own=False)
+        return other
 
     def held_out_scores(self, model: Fitted, X: NDArray) -> NDArray:
         """The model's scores, except that a row of its training table gets that of a model which never saw it."""
@@ -199,10 +240,12 @@ class Calibrator:
     def get_state(self) -> State:
         """Until the calibration is complete, its state is the rows from which it will be made."""
         if self.rows is not None:
-            options = {"memorised": self.memorised} | ({} if self.measured is None else {"measured": self.measured})
+            options = {"memorised": self.memorised, "slack": self.slack} | (
+                {} if self.measured is None else {"measured": self.measured}
+            )
             return nest("rows", self.rows._asdict()) | nest("options", options)
         parts: dict[str, Any] = {"ranking": self._ranking, "known": self._known, "fences": self._fences}
-        state = {"fence_scores": self._fence_scores}
+        state = {"fence_scores": self._fence_scores, "groups": self._groups}
         for name, part in parts.items():
             state |= nest_fields(name, part)
         return state
@@ -220,12 +263,13 @@ class Calibrator:
         calibrator._known = KnownRows(**parts["known"]) if parts["known"] else KnownRows(nothing, nothing, nothing)
         calibrator._fences = Fences(**parts["fences"]) if parts["fences"] else Fences.fit(np.empty((0, features)))
         calibrator._fence_scores = state.get("fence_scores", nothing)
+        calibrator._groups = state.get("groups", calibrator._groups)
         return calibrator
 
     @cached_property
     def _reference(self) -> Reference:
         assert self.rows is not None
-        return Reference(self.rows, self.memorised, self.measured)
+        return Reference(self.rows, self.memorised, self.measured, self.slack)
 
     @cached_property
     def _fences(self) -> Fences:
@@ -240,6 +284,9 @@ class Calibrator:
             scores = self._score_own_rows(model)[reference.repeats.group[reference.calibrating]]
         else:
             scores = model._calibration_scores(X, _finite(self.held_out_scores(model, X)))
+        return self._rank(X, scores, reference.cross_fitted)
+
+    def _rank(self, X: NDArray, scores: NDArray, own: bool) -> Calibration:
         reach = self._fences.reach(X).max(1)
         ordinary = (reach < GROSS) & ~np.isnan(scores)
         scores = scores[ordinary]
@@ -247,7 +294,10 @@ class Calibrator:
             unfenced = Calibration(np.sort(scores))
             self._fence_scores = np.array([unfenced.scores[0], unfenced.width])
             scores = np.minimum(scores, _ceilings(reach[ordinary], self._fence_scores))
-        self._ranking = Calibration(np.sort(scores), int((reach >= GROSS).sum()), reference.cross_fitted)
+        order = scores.argsort()
+        if self.measured is not None:
+            self._groups = _group_numbers(X[:, ~self.measured][ordinary][order])
+        self._ranking = Calibration(scores[order], int((reach >= GROSS).sum()), own)
         return self._ranking
 
     def _score_own_rows(self, model: Fitted) -> NDArray:
@@ -287,6 +337,8 @@ class Calibrator:
         if not len(groups):
             return []
         folds = np.array_split(np.random.default_rng(0).permutation(groups), min(FOLDS, len(groups)))
+        if self.rows.folds.size and np.ptp(given := self.rows.folds[reference.repeats.first[groups]]):
+            folds = [groups[given == each] for each in np.unique(given)]
         shared = [train[~np.isin(reference.repeats.group[: len(train)], fold)] for fold in folds]
         if min(map(len, shared)) < MIN_TRAINING_ROWS:
             return []
@@ -295,6 +347,11 @@ class Calibrator:
         spare = reference.table[unseen[:0] if reference.cross_fitted else unseen]
         tables = [np.concatenate([rows, spare[: len(train) - len(rows)]]) for rows in shared]
         return list(zip(folds, shared, model._fit_again(tables, stopping if len(stopping) else None), strict=True))
+
+
+def _group_numbers(categories: NDArray) -> NDArray:
+    """An unseen category is −1, and the rows that have none are a group too."""
+    return np.nan_to_num(categories, nan=-2).astype(np.int32)
 
 
 def _finite(scores: NDArray) -> NDArray:

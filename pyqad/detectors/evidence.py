@@ -216,12 +216,15 @@ def spread_of(values: NDArray) -> float:
     return max(float(high - low), 0.01)
 
 
-def labelled_weights(normal: NDArray, anomalous: NDArray) -> NDArray:
-    """Logistic regression on `Evidence.terms`, with balanced classes and a prior at the score without labels."""
+def labelled_weights(normal: NDArray, anomalous: NDArray, free: int, trust: NDArray) -> NDArray:
+    """Logistic regression on terms, with balanced classes. Only the first `free` terms may get a negative weight.
+
+    The first term is the score without labels. The prior gives the leading terms the weights `trust`, and others none.
+    """
     terms = np.concatenate([normal, anomalous])
     scale = np.maximum(np.r_[normal[:, 0].std(), terms[:, 1:].std(0)], 1e-3)
     design = np.column_stack([np.ones(len(terms)), (terms - normal.mean(0)) / scale])
-    prior = np.pad([0.0, 1.0], (0, len(scale) - 1))
+    prior = np.pad(trust, (1, len(scale) - len(trust)))
     strength = np.pad(np.full(len(scale), PRIOR_STRENGTH), (1, 0))
     counts = [len(normal), len(anomalous)]
     signs, shares = np.repeat([-1, 1], counts), np.repeat([len(anomalous) / len(normal), 1.0], counts)
@@ -231,6 +234,5 @@ def labelled_weights(normal: NDArray, anomalous: NDArray) -> NDArray:
         loss = shares @ np.logaddexp(0, -margins) + pull @ (weights - prior) / 2
         return loss, pull - design.T @ (shares * signs * expit(-margins))
 
-    # Being near a known anomaly never makes a row more normal.
-    bounds = [(None if index < 2 + len(WEIGHTS) else 0, None) for index in range(len(prior))]
+    bounds = [(None if index <= free else 0, None) for index in range(len(prior))]
     return minimize(objective, prior, jac=True, method="L-BFGS-B", bounds=bounds).x[1:] / scale

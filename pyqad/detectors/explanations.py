@@ -1,7 +1,7 @@
 """Which cells make a row unusual, for any score."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from pyqad.scaling import Scaler
 
 QUANTILES = (0.02, 0.15, 0.35, 0.5, 0.65, 0.85, 0.98)
-CULPRITS = 3
+SUSPECTS = 6  # the cells of a row that are tried
+TWINS = 0.98  # columns with this correlation move together
 RIDGE = 1e-3
 CHUNK_CELLS = 4_000_000
 
@@ -23,15 +24,29 @@ class Explainer:
     mean: NDArray
     scale: NDArray
     regressions: NDArray  # (features, features): predicts each standardised column from the others
+    # For each column: the first of those that move with it, and the spread of its regression's errors.
+    leaders: NDArray = field(default_factory=lambda: np.empty(0, int))
+    errors: NDArray = field(default_factory=lambda: np.ones(()))
 
     @classmethod
     def fit(cls, X: NDArray) -> Self:
         scaler = Scaler.fit(X)
         scaled = scaler.transform(scaler.tame(X))[0]
         rows, features = X.shape
-        precision = np.linalg.inv(scaled.T @ scaled / rows + (RIDGE + (features / rows) ** 2) * np.eye(features))
+        moments = scaled.T @ scaled / rows
+        precision = np.linalg.inv(moments + (RIDGE + (features / rows) ** 2) * np.eye(features))
         regressions = (np.eye(features) - precision / precision.diagonal()).astype(np.float32)
-        return cls(np.quantile(X, QUANTILES, axis=0, method="nearest"), scaler.centre, scaler.units, regressions)
+        leaders = (moments > TWINS * np.sqrt(np.outer(*[moments.diagonal()] * 2))) | np.eye(features, dtype=bool)
+        quantiles = np.quantile(X, QUANTILES, axis=0, method="nearest")
+        return cls(quantiles, scaler.centre, scaler.units, regressions, leaders.argmax(0), precision.diagonal() ** -0.5)
+
+    def predict(self, X: NDArray) -> NDArray:
+        """What each cell's others suggest for it."""
+        return self.mean + self.scale * (self._scaled(X) @ self.regressions)
+
+    def _scaled(self, X: NDArray) -> NDArray:
+        with np.errstate(over="ignore"):
+            return ((X - self.mean) / self.scale).clip(-1e6, 1e6)
 
     def explain(self, score: Callable[[NDArray], NDArray], X: NDArray) -> NDArray:
         step = max(1, CHUNK_CELLS // (len(self.quantiles) * X.shape[1]))
@@ -39,23 +54,35 @@ class Explainer:
         return np.concatenate([self._gains(score, rows) for rows in chunks])
 
     def _gains(self, score: Callable[[NDArray], NDArray], rows: NDArray) -> NDArray:
-        """Every cell tries its prediction and the median. Only the row's likeliest culprits try the other quantiles."""
-        every, middle = np.arange(len(rows)), len(self.quantiles) // 2
+        """The cells that lie farthest from their prediction or their mean try that prediction and the median.
 
-        def best_with(columns: NDArray | int, values: NDArray) -> NDArray:
-            variants = np.tile(rows, (len(values), 1, 1))
-            variants[:, every, columns] = values
-            return score(variants.reshape(-1, rows.shape[1])).reshape(len(values), -1).max(0)
+        The likeliest culprit then tries the other quantiles. A cell takes its twins along to any quantile.
+        """
+        every, middle = np.arange(len(rows))[:, None], len(self.quantiles) // 2
+        leaders = self.leaders if len(self.leaders) else np.arange(rows.shape[1])
 
-        with np.errstate(over="ignore"):
-            scaled = ((rows - self.mean) / self.scale).clip(-1e6, 1e6)
-        predicted = self.mean + self.scale * (scaled @ self.regressions)
-        guesses = np.stack(np.broadcast_arrays(predicted, self.quantiles[middle]))
-        best = np.column_stack([best_with(column, guesses[..., column]) for column in range(rows.shape[1])])
-        others = np.delete(self.quantiles, middle, 0)
-        for columns in np.argsort(-best, axis=1, kind="stable")[:, :CULPRITS].T:
-            best[every, columns] = np.maximum(best[every, columns], best_with(columns, others[:, columns]))
-        return np.maximum(best - score(rows)[:, None], 0)
+        def best_with(columns: NDArray, values: NDArray, together: bool) -> NDArray:
+            chosen = leaders == leaders[columns] if together else np.arange(rows.shape[1]) == columns
+            variants = np.where(chosen, values, rows)
+            return score(variants.reshape(-1, rows.shape[1])).reshape(-1, len(rows)).max(0)[:, None]
+
+        predicted, scaled = self.predict(rows), self._scaled(rows)
+        suspicion = np.maximum(np.abs(scaled), np.abs(scaled - self._scaled(predicted)) / self.errors)
+        alone, with_twins = np.full((2, *rows.shape), -np.inf)
+        for columns in np.argsort(-suspicion, axis=1, kind="stable")[:, :SUSPECTS].T[..., None]:
+            alone[every, columns] = best_with(columns, predicted, False)
+            with_twins[every, columns] = best_with(columns, self.quantiles[middle], True)
+        culprits = np.maximum(alone, with_twins).argmax(1)[:, None]
+        tried = best_with(culprits, np.delete(self.quantiles, middle, 0)[:, None], True)
+        with_twins[every, culprits] = np.maximum(with_twins[every, culprits], tried)
+        own = score(rows)[:, None]
+        alone, with_twins = np.maximum(alone - own, 0), np.maximum(with_twins - own, 0)
+        for leader in np.unique(leaders[leaders != np.arange(len(leaders))]):
+            twins = leaders == leader
+            joint = with_twins[:, twins].max(1, keepdims=True)
+            # Where mending one of them does nearly as much, they have not moved together.
+            with_twins[:, twins] = joint * (joint > 1.5 * alone[:, twins].max(1, keepdims=True))
+        return np.maximum(alone, with_twins)
 
 
 class ExplainerOnDemand:

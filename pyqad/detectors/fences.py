@@ -31,8 +31,8 @@ class Fences:
     usual: NDArray  # the reach that too many of the training rows have for it to be remarkable, or 0
 
     @classmethod
-    def fit(cls, X: NDArray, measured: NDArray | None = None) -> Self:
-        """Cells may be NaN. Only the `measured` columns get fences; by default all do."""
+    def fit(cls, X: NDArray, measured: NDArray | None = None, slack: NDArray | float = 0.0) -> Self:
+        """Cells may be NaN. Only the `measured` columns get fences, by default all, and `slack` moves them out."""
         X = thin(X, SAMPLE_ROWS).astype(np.float64, copy=False)
         limits, margins = np.full((2, X.shape[1]), np.inf), np.ones((2, X.shape[1]))
         with np.errstate(over="ignore", invalid="ignore"):
@@ -42,10 +42,17 @@ class Fences:
                     limits[:, j], margins[:, j] = zip(
                         _fence(values[::-1], counts[::-1]), _fence(-values, counts), strict=True
                     )
+        limits, margins = limits + slack, np.where(margins > 0, margins + slack, margins)
         reach = cls(limits, margins, np.zeros(())).reach(X).max(1)
         ordinary = np.sort(reach[reach < GROSS])[::-1]
         allowed = _allowance(len(X), OUTSIDE_SHARE)
         return cls(limits, margins, np.asarray(ordinary[allowed] if len(ordinary) > allowed else 0.0))
+
+    def widened(self, other: Self) -> Self:
+        """On each side, the outer of the two fences."""
+        outer = np.isfinite(other.limits) & (other.limits > self.limits)
+        limits, margins = np.where(outer, other.limits, self.limits), np.where(outer, other.margins, self.margins)
+        return type(self)(limits, margins, np.maximum(self.usual, other.usual))
 
     def reach(self, X: NDArray) -> NDArray:
         """Rows × features."""

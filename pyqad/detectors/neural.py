@@ -20,7 +20,7 @@ from pyqad.detectors.model_files import State, nest, nest_fields, unnest
 from pyqad.detectors.partition import HoldOut, Partition, given_sizes
 from pyqad.detectors.repeats import Repeats
 from pyqad.detectors.scorer import Scorer
-from pyqad.detectors.training_table import Preparation, TrainingTable
+from pyqad.detectors.training_table import Preparation, TrainingTable, scaler_from_state
 from pyqad.errors import FitError, is_lack_of_memory, lack_of_memory_as_fit_error
 from pyqad.intervals import LIKELIHOOD, Interval, as_interval, kept_ranks
 from pyqad.models.base import Architecture
@@ -31,7 +31,6 @@ from pyqad.sklearn_private import COUNT, COUNT_OR_ZERO, NON_NEGATIVE, POSITIVE, 
 from pyqad.training.devices import default_torch_state, members_per_stack, require_memory, resolve_device
 from pyqad.training.loop import train
 from pyqad.training.members import Member, Recipe, Shape
-from pyqad.warping import scaler_from_state
 
 A = TypeVar("A", bound=Architecture)
 ACTIVATION = StrOptions(set(ACTIVATIONS))

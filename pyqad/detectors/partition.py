@@ -32,6 +32,7 @@ class Partition(NamedTuple):
     stopping: NDArray  # early stopping sees these
     calibration: NDArray  # nothing but the calibration sees these
     given: bool  # the caller split the rows, by passing `X_val`
+    folds: NDArray = np.empty(0, int)  # of the training rows, if a cross-fit must not deal them at random
 
     @classmethod
     def whole(cls, X: NDArray, X_val: NDArray | None = None) -> Self:

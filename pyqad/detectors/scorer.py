@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from pyqad.detectors.base import Memo
+from pyqad.detectors.training_table import AnyScaler
 from pyqad.models.base import Density, Model
 from pyqad.scaling import Scaler
 from pyqad.training.devices import default_torch_state, rows_per_chunk, scoring_state
@@ -24,7 +25,7 @@ LOWEST_SCORE = float(np.finfo(np.float32).min)
 class Scorer:
     """Scales rows as the training rows were scaled, and scores them on the device. Fits that train alike share one."""
 
-    def __init__(self, model: Model, scaler: Scaler, shape: Shape) -> None:
+    def __init__(self, model: Model, scaler: AnyScaler, shape: Shape) -> None:
         self.model = model.eval().requires_grad_(False)
         self.scaler = scaler
         self.dtype, self.device = shape.dtype, shape.device
@@ -57,7 +58,7 @@ class Scorer:
 
     def sample(self, rows: int, rng: np.random.Generator) -> NDArray:
         model = self.precise_model()
-        assert isinstance(model, Density)
+        assert isinstance(model, Density) and isinstance(self.scaler, Scaler)
         X = np.empty((rows, len(self.scaler.scale)))
         with scoring_state():
             for part in self.chunks(rows):
@@ -79,6 +80,16 @@ class Scorer:
                 if isinstance(self.model, Density):
                     parts[1, part] = log_determinant
         return parts
+
+    def per_cell(self, method: str, X: NDArray) -> NDArray:
+        """Rows × features, from a method of the model that gives a number for each cell."""
+        precise, cells = len(X) <= PRECISE_ROWS, np.empty(X.shape)
+        function = getattr(self._model(torch.float64 if precise else self.dtype), method)
+        with scoring_state():
+            for part in self.chunks(len(X)):
+                columns = torch.from_numpy(self.scaler.transform(X[part])[0].T[None].copy())
+                cells[part] = function(columns.to(self.device, None if precise else self.dtype))[0].T.cpu().numpy()
+        return cells
 
     def _score(self, X: NDArray, dtype: torch.dtype) -> NDArray:
         return self.apply(self._model(dtype), X, dtype)

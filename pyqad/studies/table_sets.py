@@ -1,6 +1,7 @@
 """Reading a user's file as a data set for a study."""
 
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -56,6 +57,7 @@ def read_study_set(path: Path, label: str | None) -> tuple[NDArray, NDArray | No
             f"{path}: {quoted_list(unused)} are not used as features: they are identifiers, dates, labels or empty",
             stacklevel=2,
         )
+    schema = replace(schema, derived=())
     X, levels = schema.matrix(cells)[:, schema.order], schema.levels[schema.order]
     anomalous = np.zeros(len(X), bool) if labels is None else labels == 1
     if levels.any() or np.isnan(X).any():
@@ -75,7 +77,7 @@ def _unlabelled_schema(cells: Cells, sure: bool) -> Schema:
             f"{cells.source}: {suspects[0]!r} looks like a label; give --label {suspects[0]}, "
             f"or --label {NO_LABEL} if it is a feature"
         )
-    columns = zip(schema.names(roles.FEATURES), schema.matrix(cells).T, strict=True)
+    columns = zip(schema.names(roles.FEATURES), schema.matrix(cells).T, strict=False)
     if binary := [name for name, column in columns if len(np.unique(column[~np.isnan(column)])) == 2]:
         warnings.warn(
             f"{cells.source}: the two-valued {quoted_list(binary)} will be learnt from, and the anomalies are "

@@ -95,6 +95,11 @@ class Cells:
         if hasattr(X, "__arrow_c_stream__") and not isinstance(X, pd.DataFrame | pd.Series):
             table = _from_stream(pa.chunked_array(X))
             return cls.of_arrow(table, pd.RangeIndex(len(table)))
+        if isinstance(X, Mapping) and X and all(map(pd.api.types.is_scalar, X.values())):  # a single row
+            row = [
+                pa.array([None if cell is pd.NA or cell is pd.NaT else cell], from_pandas=True) for cell in X.values()
+            ]
+            return cls.of_arrow(pa.table(row, names=list(map(str, X))), pd.RangeIndex(1))
         if issparse(X):
             check_width(X.shape[-1], "the table")
             X = dense(X)

@@ -3,7 +3,7 @@
 import copy
 import warnings
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -12,22 +12,26 @@ from numpy.typing import NDArray
 from sklearn.base import clone
 from sklearn.utils import check_random_state
 
-from pyqad.detectors.base import OutlierDetector, ValidatingDetector
-from pyqad.detectors.baselines import Baseline
-from pyqad.detectors.calibration import FOLDS
+from pyqad.detectors import baselines
+from pyqad.detectors.base import ValidatingDetector
+from pyqad.detectors.calibration import FOLDS, Calibration
 from pyqad.detectors.explanations import ExplainerOnDemand
-from pyqad.detectors.model_files import State
+from pyqad.detectors.model_files import State, nest_fields, unnest
 from pyqad.detectors.partition import MIN_CALIBRATION_ROWS, SMALL_TABLE_ROWS, HoldOut, Partition
 from pyqad.detectors.repeats import Repeats
 from pyqad.protocol import Outcome, attempt
 from pyqad.registry import find_factory
 from pyqad.sklearn_private import HasMethods, StrOptions
-from pyqad.tables.cells import Cells, quoted_list
+from pyqad.tables import periods
+from pyqad.tables.cells import Cells, name_key, quoted_list
+from pyqad.tables.mixed import MixedPipeline
 from pyqad.tables.preprocessing import TablePipeline, TrainingJob
-from pyqad.tables.schema import roles
+from pyqad.tables.schema import roles, values
 from pyqad.tables.schema.columns import Schema
 from pyqad.tables.schema.labels import training_labels, validation_anomalies
 from pyqad.tables.scoring import Scoring
+from pyqad.tables.tally import Baseline
+from pyqad.tables.usual import Usual
 
 MIN_ROWS = 2 * FOLDS
 MAX_CALIBRATION_ROWS = 100_000
@@ -40,22 +44,27 @@ ROLE_PARAMETERS = {
     "ignore": roles.IGNORED,
 }
 Names = str | Sequence[str]
+Pipeline = TablePipeline | MixedPipeline
+NO_TIME = "none"
+SUMMARIES: dict[str, type] = {"usual_": Usual, "baseline_": Baseline}  # of the rows; older model files have none
 
 
 @dataclass(eq=False, repr=False)
 class TableDetector(ValidatingDetector):
     """A detector for tables as they come, with identifiers, dates, categories and missing cells.
 
-    It guesses what each column is for, encodes the categories, fills the gaps, and trains another detector on the
-    result. The columns of a later table are matched by name. See docs/tables.md for how the roles are guessed.
+    It guesses what each column is for, and takes the hour, the weekday and the time between them from its dates. By
+    default, a table with categories is modelled by `CellNet` beside `AutoDetector`. For any other detector, the
+    categories are encoded and the gaps are filled. The columns of a later table are matched by name.
+    See docs/tables.md.
 
     Parameters
     ----------
     detector : str or detector
-        The name of a model, or an unfitted detector. A copy of it is trained on the encoded rows.
+        The name of a model, or an unfitted detector. A copy of it is trained.
     label : str or None
         The column that marks known anomalies, or "column=value" to say which value marks them. These rows are kept out
-        of the training, and help `AutoDetector` to choose how it scores.
+        of the training, and help the default detector to choose how it scores.
     identifiers : str or list of str
         Columns that `report` passes through, and that are not learnt from.
     categorical : str or list of str
@@ -64,6 +73,14 @@ class TableDetector(ValidatingDetector):
         Columns that hold measurements, even if they look like identifiers.
     ignore : str or list of str
         Columns to leave out altogether.
+    time : str or None
+        The column that puts the rows in order of time. The alarms are then calibrated on whole periods, and columns
+        that wander count for less. None takes a date column that suits, and "none" treats the rows as unordered.
+    group : str or None
+        A column such as a machine or a customer, if later rows will come from other ones. Each one's rows stay on one
+        side of every split. It is not learnt from, unless it is named as categorical too.
+    by : str or None
+        A column of categories, within each of which the rate of false alarms is kept.
     missing : str or list of str
         Words or numbers that stand for a missing cell, beside the usual ones such as "NA" and "?".
     decimal : {".", ","} or None
@@ -80,7 +97,9 @@ class TableDetector(ValidatingDetector):
     roles_ : dict of str to str
         The role of each column, such as "number", "category" or "identifier".
     feature_names_in_ : ndarray of str
-        The columns that are features.
+        The columns that are features, and then the dates that give any.
+    time_ : str
+        The column that has put the rows in order, or "".
 
     Examples
     --------
@@ -96,16 +115,19 @@ class TableDetector(ValidatingDetector):
     categorical: Names = ()
     numeric: Names = ()
     ignore: Names = ()
+    time: str | None = None
+    group: str | None = None
+    by: str | None = None
     missing: Names = ()
     decimal: str | None = None
     allow_empty: bool = False
     random_state: int | np.random.RandomState | None = 0
     device: str = "auto"
 
-    _plain_state = (*ValidatingDetector._plain_state, "seed_")
+    _plain_state = (*ValidatingDetector._plain_state, "seed_", "time_", "wander_")
     _parameter_constraints: ClassVar[dict[str, Any]] = ValidatingDetector._parameter_constraints | {
         "detector": [str, HasMethods(["fit", "anomaly_score"])],
-        "label": [str, None],
+        **{name: [str, None] for name in ("label", "time", "group", "by")},
         "decimal": [StrOptions({".", ","}), None],
         "allow_empty": ["boolean"],
     }
@@ -132,7 +154,7 @@ class TableDetector(ValidatingDetector):
         """
         with self._fitting():
             rows, job = self._start(X, y, X_val)
-            ((pipeline, outcome),) = TablePipeline.fit_each([job])
+            ((pipeline, outcome),) = _fit_pipelines([job])
             self._finish(rows, pipeline, outcome)
         return self
 
@@ -160,7 +182,7 @@ class TableDetector(ValidatingDetector):
             started[index] = detectors[index]._start(Xs[index], None, X_vals[index])
 
         outcomes = [attempt(start, index) for index in range(len(detectors))]
-        fits = TablePipeline.fit_each([job for _, job in started.values()])
+        fits = _fit_pipelines([job for _, job in started.values()])
         for (index, (rows, _)), (pipeline, outcome) in zip(started.items(), fits, strict=True):
             error = attempt(detectors[index]._finish, rows, pipeline, outcome).error
             outcomes[index] = Outcome(outcomes[index].seconds + outcome.seconds, error)
@@ -174,7 +196,7 @@ class TableDetector(ValidatingDetector):
         cells = Cells.of(X)
         labels = self._learn_schema(cells, y)
         rows = self._matrix(cells, self.decimal)
-        normal = rows[(labels != 1) & ~np.isnan(rows).all(1)]
+        normal = np.flatnonzero((labels != 1) & ~np.isnan(rows).all(1))
         if len(normal) < MIN_ROWS:
             raise ValueError(f"{cells.source} has {len(normal)} normal rows; a fit needs at least {MIN_ROWS}")
         self.anomalies_, held_out = rows[labels == 1], None
@@ -185,13 +207,26 @@ class TableDetector(ValidatingDetector):
         normal = normal[rng.permutation(len(normal))]
         self.seed_ = int(rng.randint(2**31))
         detector = self._new_detector()
-        partition = self._partition(normal, held_out, 0 if isinstance(detector, Baseline) else MOST_STOPPING_ROWS)
+        times, groups = self._blocks(cells, normal, rng)
+        rows, measured = rows[normal], self._measured()
+        self.wander_ = rows[:0] if times is None else periods.wander(rows, times, measured)
+        self.usual_, self.baseline_ = Usual.fit(rows, ~measured), Baseline.fit(rows, ~measured)
+        most_stopping = 0 if isinstance(detector, baselines.Baseline) else MOST_STOPPING_ROWS
+        partition = self._partition(rows, held_out, times if groups is None else groups, most_stopping)
         return partition, self._job(detector, partition.train, partition.stopping if len(partition.stopping) else None)
 
     def _learn_schema(self, cells: Cells, y: Any) -> NDArray:
         """Decide each column's role and notation, and return each row's label."""
         given = {role: self.lists_[parameter] for parameter, role in ROLE_PARAMETERS.items()}
         decided = {cells.require(name) for names in given.values() for name in names}
+        for name, role in (
+            (self._time_given(cells), roles.DATE),
+            (self.by, roles.CATEGORY),
+            (self.group, roles.IDENTIFIER),
+        ):
+            if name is not None and (name := cells.require(name)) not in decided:
+                given[role] = [*given.get(role, []), name]
+                decided.add(name)
         label_columns, labels = training_labels(cells, self.label, y, decided)
         self.schema_ = Schema.infer(cells, {roles.LABEL: label_columns} | given, self.lists_["missing"], self.decimal)
         if suspects := self.schema_.names([roles.LIKELY_LABEL]):
@@ -200,9 +235,35 @@ class TableDetector(ValidatingDetector):
                 "keep its anomalies out of training, or as categorical or numeric to learn from it",
                 stacklevel=2,
             )
-        self.feature_names_in_ = np.array(self.schema_.names(roles.FEATURES), object)
+        if self.by is not None:
+            self._group_column(self.by)
+        dates = [name for each in self.schema_.derived for name in (each.since, each.name) if name]
+        self.feature_names_in_ = np.array(list(dict.fromkeys([*self.schema_.names(roles.FEATURES), *dates])), object)
         self.n_features_in_ = len(self.feature_names_in_)
         return labels
+
+    def _time_given(self, cells: Cells) -> str | None:
+        return None if self.time is None or (self.time.lower() == NO_TIME and not cells.find(self.time)) else self.time
+
+    def _blocks(self, cells: Cells, rows: NDArray, rng: np.random.RandomState) -> tuple[NDArray | None, NDArray | None]:
+        """Number these rows by their block of time and by their block of groups, where the table has those."""
+        schema, times, groups = self.schema_, None, None
+        if (name := self._time_given(cells)) is not None:
+            name = cells.require(name)
+            moments = {name: periods.read_times(cells, name, schema.missing)}
+        else:
+            moments = schema.moments(cells) if self.time is None else {}
+            name = periods.guess_time(moments, schema.date_formats)
+        self.time_ = name or ""
+        if name is not None:
+            times = periods.blocks_of_time(moments[name].universal[rows])
+        if self.group is not None:
+            keys, numbers = values.categories(cells.table[cells.require(self.group)])
+            groups = periods.blocks_of_groups(np.unique(keys, return_inverse=True)[1][numbers[rows]], rng)
+        for what, blocks in ((self.time, times), (self.group, groups)):
+            if what is not None and blocks is not None and blocks.max() < 2:
+                raise ValueError(f"{what!r} must divide the normal rows into at least three parts of similar size")
+        return times, groups
 
     def _validation_rows(self, validation: Cells, training: Cells, labels: NDArray) -> tuple[NDArray, NDArray]:
         """Split `X_val` into its normal rows and the anomalies that its label column marks."""
@@ -222,10 +283,14 @@ class TableDetector(ValidatingDetector):
         self.template_ = self.detector if isinstance(self.detector, str) else clone(self.detector, safe=False)
         self.lists_ = {name: _listed(getattr(self, name)) for name in (*ROLE_PARAMETERS, "missing")}
 
-    def _partition(self, normal: NDArray, held_out: NDArray | None, most_stopping: int) -> Partition:
+    def _partition(
+        self, normal: NDArray, held_out: NDArray | None, blocks: NDArray | None, most_stopping: int
+    ) -> Partition:
         """Hold rows out of a large table, once for both detectors. A small one is cross-fitted, and so trains whole."""
         if held_out is not None:
             return Partition.of_given(normal, held_out, most_stopping)
+        if blocks is not None:
+            return periods.partition(normal, blocks, self.validation_fraction, most_stopping)
         repeats = Repeats.of(normal)
         if repeats.counted.sum() < SMALL_TABLE_ROWS:
             return Partition.whole(normal)
@@ -233,16 +298,23 @@ class TableDetector(ValidatingDetector):
         return HoldOut.draw(repeats, self.validation_fraction, rng, MAX_CALIBRATION_ROWS, most_stopping).of(normal)
 
     def _job(self, detector: Any, train: NDArray, stopping: NDArray | None) -> TrainingJob:
-        return TrainingJob(detector, train, stopping, self.anomalies_, self.schema_.levels[self.schema_.order])
+        """A wandering column is shifted at random, so that the model takes a later period's values for normal."""
+        anomalies = self.anomalies_
+        if self.wander_.any():
+            rng = np.random.default_rng(self.seed_)
+            train, stopping, anomalies = (
+                None if X is None else X + rng.standard_normal((len(X), len(self.wander_))) @ self.wander_
+                for X in (train, stopping, anomalies)
+            )
+        return TrainingJob(detector, train, stopping, anomalies, self.schema_.levels[self.schema_.order])
 
-    def _finish(self, rows: Partition, pipeline: TablePipeline | None, outcome: Outcome) -> None:
+    def _finish(self, rows: Partition, pipeline: Pipeline | None, outcome: Outcome) -> None:
         """Do the part of a fit that comes after the training, or raise the training's error."""
         with self._fitting():
             outcome.check()
         assert pipeline is not None
         self.pipeline_ = pipeline
-        measured = self.schema_.levels[self.schema_.order] == 0
-        self._prepare_calibration(rows, memorised=pipeline.memorises, measured=measured)
+        self._prepare_calibration(rows, memorised=pipeline.memorises, slack=2 * np.linalg.norm(self.wander_, axis=0))
         self.explainer_ = ExplainerOnDemand(None)  # the pipeline has an explainer of its own
         self._mark_fitted()
 
@@ -301,24 +373,35 @@ class TableDetector(ValidatingDetector):
         -------
         pandas.DataFrame
             For each row and feature, how far the row's anomaly score would fall if only that cell were ordinary.
+            Where `CellNet` models the table, it is the cell's surprise.
         """
         cells = Cells.of(X)
-        gains = self._explain_rows(self._checked(cells))
-        return pd.DataFrame(gains[:, np.argsort(self.schema_.order)], cells.rows, self.feature_names_in_)
+        gains = self._explain_rows(self._checked(cells))[:, np.argsort(self.schema_.order)]
+        table = pd.DataFrame(gains, cells.rows, self.schema_.sources).T.groupby(level=0).max().T
+        return table.reindex(columns=self.feature_names_in_, fill_value=0.0)
 
     def report(
-        self, X: Any, *, fpr: float | None = None, fdr: float | None = None, explain: str = "alarms", top: int = 3
+        self,
+        X: Any,
+        *,
+        fpr: float | None = None,
+        fdr: float | None = None,
+        by: str | None = None,
+        explain: str = "alarms",
+        top: int = 3,
     ) -> pd.DataFrame:
         """Score each row, and give the table that `pyqad score` writes.
 
         Parameters
         ----------
         X : table
-            The rows, with the columns that the detector was fitted on, in any order.
+            The rows, with the columns that the detector was fitted on, in any order. One row may be a dictionary.
         fpr : float, default=None
             The share of normal rows that may raise an alarm. If neither rate is given, this is `alpha`.
         fdr : float, default=None
             The share of the alarms that may be false. It cannot be combined with `fpr`.
+        by : str, default=None
+            A column of categories, within each of which the rate is kept. None takes the detector's own `by`.
         explain : {"alarms", "all", "none"}, default="alarms"
             The rows for which the most unusual features are named.
         top : int, default=3
@@ -327,8 +410,8 @@ class TableDetector(ValidatingDetector):
         Returns
         -------
         pandas.DataFrame
-            The identifiers, dates and labels of `X`, then `anomaly_score`, `p_value`, `alarm` and `top_features`. It
-            has the index of `X`.
+            The identifiers, dates and labels of `X`, then `anomaly_score`, `p_value`, `alarm`, `top_features` and
+            `reason`. It has the index of `X`. Its `attrs["summary"]` is the text with which `pyqad score` ends.
 
         Examples
         --------
@@ -339,8 +422,11 @@ class TableDetector(ValidatingDetector):
         0   True        price
         """
         cells = Cells.of(X)
-        (table,) = self.scoring().with_options(fpr=fpr, fdr=fdr, explain=explain, top=top).results(lambda: [cells])
-        return table.to_pandas().set_axis(cells.rows)
+        scoring = self.scoring().with_options(fpr=fpr, fdr=fdr, by=by, explain=explain, top=top)
+        (batch,) = scoring.batches(lambda: [cells], tally := scoring.tally())
+        table = batch.table.to_pandas(use_threads=False)
+        table.index, table.attrs["summary"] = cells.rows, "\n".join(tally.summary())
+        return table
 
     def scoring(self) -> Scoring:
         """Prepare to score a table that is too large for memory, as `pyqad score` does.
@@ -377,8 +463,36 @@ class TableDetector(ValidatingDetector):
         return self._matrix(Cells.of(X))
 
     def _score_unit(self) -> float | None:
-        detector = self.pipeline_.detector
-        return detector._score_unit() if isinstance(detector, OutlierDetector) else None
+        return self.pipeline_.unit
+
+    def _measured(self) -> NDArray:
+        return self.schema_.levels[self.schema_.order] == 0
+
+    def _group_column(self, by: str) -> int:
+        """Return the position of a categorical feature among the detector's columns."""
+        columns = [self.schema_.features[j] for j in self.schema_.order[: len(self.schema_.features)]]
+        named = [j for j, column in enumerate(columns) if name_key(column.name) == name_key(by)]
+        named = [j for j in named if columns[j].name == by] or named
+        if not named or columns[named[0]].role != roles.CATEGORY:
+            choices = quoted_list(self.schema_.names([roles.CATEGORY])) or "none"
+            raise ValueError(
+                f"the rate cannot be kept by {by!r}, which is not among the model's categories ({choices}); "
+                "give it as --by when fitting"
+            )
+        return named[0]
+
+    def _calibrations(self, X: NDArray, by: str | None = None) -> Sequence[tuple[Any, Calibration]]:
+        if (by := by or self.by) is None:
+            return super()._calibrations(X)
+        column = self._group_column(by)
+        return self.calibrator_.within_groups(self, int((~self._measured()[:column]).sum()), X[:, column])
+
+    def _renew(self, X: NDArray) -> None:
+        super()._renew(X := X[~np.isnan(X).all(1)])
+        self.baseline_ = Baseline.fit(X, ~self._measured())
+
+    def _expected(self, X: NDArray) -> NDArray:
+        return self.pipeline_.expected(X)
 
     def _score_rows(self, X: NDArray) -> NDArray:
         return -self.pipeline_.score(X)
@@ -394,14 +508,11 @@ class TableDetector(ValidatingDetector):
 
     def _fit_again(self, Xs: Sequence[NDArray], X_val: NDArray | None) -> Sequence[Self]:
         others = [copy.copy(self) for _ in Xs]
-        fits = TablePipeline.fit_each([self._job(self._new_detector(), X, X_val) for X in Xs])
+        fits = _fit_pipelines([self._job(self._new_detector(), X, X_val) for X in Xs])
         for other, (pipeline, outcome) in zip(others, fits, strict=True):
             outcome.check()
             assert pipeline is not None
-            other.pipeline_ = pipeline
-            # A rare category must add the same to a score in all of these fits, or the scores could not be compared.
-            factor = (other._score_unit() or 1) / (self._score_unit() or 1)
-            other.pipeline_ = replace(pipeline, tail=self.pipeline_.tail * [[factor], [1]])
+            other.pipeline_ = pipeline.comparable_with(self.pipeline_)
         return others
 
     def _get_own_state(self) -> State:
@@ -411,6 +522,8 @@ class TableDetector(ValidatingDetector):
         if self.schema_.missing:  # the file's parameters cannot hold a set or an index of pandas
             columns["missing"] = np.array(self.schema_.missing, str)
         pending = {} if self.calibrator_.rows is None else {"anomalies": self.anomalies_}
+        for name in SUMMARIES:
+            columns |= nest_fields(name, getattr(self, name)) if hasattr(self, name) else {}
         return super()._get_own_state() | self.pipeline_.get_state() | columns | pending
 
     def _set_own_state(self, state: State) -> None:
@@ -419,7 +532,22 @@ class TableDetector(ValidatingDetector):
         missing = _listed(state.get("missing", self.missing))
         self.schema_ = Schema.from_json(state["columns"].tobytes(), missing, self.decimal)
         self.seed_, self.anomalies_ = getattr(self, "seed_", 0), state.get("anomalies", np.empty(0))
-        self.pipeline_ = TablePipeline.from_state(state, self._new_detector())
+        self.wander_ = getattr(self, "wander_", np.empty((0, len(self.schema_.order))))
+        self.pipeline_ = (MixedPipeline if unnest("mixed", state) else TablePipeline).from_state(
+            state, self._new_detector()
+        )
+        for name, kind in SUMMARIES.items():
+            if fields := unnest(name, state):
+                setattr(self, name, kind(**fields))
+
+
+def _fit_pipelines(jobs: Sequence[TrainingJob]) -> list[tuple[Pipeline | None, Outcome]]:
+    """Fit each job by the kind of pipeline that suits it."""
+    fits: dict[int, tuple[Pipeline | None, Outcome]] = {}
+    for kind in (MixedPipeline, TablePipeline):
+        own = [index for index, job in enumerate(jobs) if MixedPipeline.suits(job) == (kind is MixedPipeline)]
+        fits.update(zip(own, kind.fit_each([jobs[index] for index in own]), strict=True))
+    return [fits[index] for index in range(len(jobs))]
 
 
 def _listed(names: Any) -> list[str]:

@@ -6,7 +6,7 @@ the alarms stay unseen.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -350,6 +350,20 @@ class TablePipeline:
     def memorises(self) -> bool:
         """Whether the detector can score a row as more normal for having trained on it."""
         return not isinstance(self.detector, OutlierDetector) or self.detector.calibrator_.memorised
+
+    @property
+    def unit(self) -> float | None:
+        """Divided by this, the scores of fits on similar rows can be compared. None says that it is not known."""
+        return self.detector._score_unit() if isinstance(self.detector, OutlierDetector) else None
+
+    def comparable_with(self, other: Any) -> Self:
+        """Make a rare category add as much to a score as it does in another fit on the same table."""
+        return replace(self, tail=other.tail * [[(self.unit or 1) / (other.unit or 1)], [1]])
+
+    def expected(self, X: NDArray) -> NDArray:
+        """Return what a linear regression on each cell's others suggests for it. It is NaN for a category."""
+        predicted = self.explainer.predict(self.filler.fill(self.encoder.encode(X)[0]))
+        return np.where(self.encoder.levels, np.nan, predicted)
 
     def score(self, X: NDArray) -> NDArray:
         """Score each row. One with gaps gets its most normal completion, so that a gap raises no alarm by itself."""

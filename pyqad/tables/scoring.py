@@ -3,24 +3,37 @@
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from tempfile import TemporaryFile
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pyqad.detectors.base import OutlierDetector
-from pyqad.detectors.calibration import Calibration
+from pyqad.detectors.calibration import MAX_RENEWING_ROWS
+from pyqad.progress import progress
 from pyqad.tables.cells import Cells, Chunks, positional_names, tidy
+from pyqad.tables.reasons import Reason, Wording
 from pyqad.tables.schema import roles
 from pyqad.tables.schema.columns import Schema
+from pyqad.tables.schema.dates import COUNTED
 from pyqad.tables.schema.notation import Column
+from pyqad.tables.tally import Tally
 
-RESULTS = ("anomaly_score", "p_value", "alarm", "top_features")
+RESULTS = ("anomaly_score", "p_value", "alarm", "top_features", "reason")
 EXPLAINED = ("alarms", "all", "none")
-MINOR = 0.1  # a feature is not named if it matters less than this share of the row's most important one
+
+
+class Scored(NamedTuple):
+    """One chunk of a table with its results."""
+
+    cells: Cells
+    X: NDArray  # as the detector takes it
+    table: pa.Table  # the columns that are passed through, and then those of `RESULTS`
+    alarms: NDArray
+    reasons: dict[int, Reason]  # by the position of the row
 
 
 @dataclass(frozen=True)
@@ -38,6 +51,8 @@ class Scoring:
     fpr, fdr : float or None
         The false-positive rate or the false-discovery rate of the alarms. Without either, the detector's `alpha` is the
         false-positive rate.
+    by : str or None
+        A categorical column, within each of whose groups the rate is kept. None takes that of the fit, if it had one.
     explain : {"alarms", "all", "none"}
         The rows for which the most unusual features are named.
     top : int
@@ -58,6 +73,7 @@ class Scoring:
     order: NDArray
     fpr: float | None = None
     fdr: float | None = None
+    by: str | None = None
     explain: str = "alarms"
     top: int = 3
     keep: Sequence[str] = ()
@@ -87,6 +103,10 @@ class Scoring:
         schema = replace(self.schema, missing=[*self.schema.missing, *missing])
         return replace(self, schema=schema, allow_empty=allow_empty or self.allow_empty, **options)
 
+    @cached_property
+    def wording(self) -> Wording:
+        return Wording(self.schema, self.order, getattr(self.detector, "usual_", None))
+
     def results(self, chunks: Chunks) -> Iterator[pa.Table]:
         """Score a table, one chunk of rows at a time.
 
@@ -100,26 +120,69 @@ class Scoring:
         pyarrow.Table
             For each row of the chunk, the columns that are passed through and then those of `RESULTS`.
         """
-        calibration, level = self._calibration()
+        return (batch.table for batch in self.batches(chunks))
+
+    def batches(self, chunks: Chunks, tally: Tally | None = None) -> Iterator[Scored]:
+        """As `results`, with all that is known of each chunk. The rows are counted in `tally`."""
+        with progress("scoring", "rows") as advance:
+            for batch in self._batches(chunks):
+                if tally is not None:
+                    tally.judged = "alarm" in batch.table.column_names
+                    tally.add(batch.X, batch.alarms)
+                advance(len(batch.X))
+                yield batch
+
+    def tally(self) -> Tally:
+        """Return an empty tally. It does not watch the hour and the weekday, of which a batch often has only some."""
+        levels, features = self.schema.levels[self.order], len(self.schema.features)
+        titles = {j: self.wording.title(j) for j in range(len(levels)) if self.order[j] < features or not levels[j]}
+        rate = None if self.fdr else self.fpr or self.detector._checked_alpha()
+        return Tally(getattr(self.detector, "baseline_", None), titles, rate)
+
+    def times(self, cells: Cells) -> NDArray | None:
+        """Return each row's time in seconds, if the table has the dates that ordered the fit, or any other dates."""
+        for name in (getattr(self.detector, "time_", ""), *self.schema.date_formats):
+            if name in self.schema.date_formats:
+                times = self.schema.moments(cells, [name])[name].local
+                if self.schema.date_formats[name] != COUNTED or not np.isnan(times).all():
+                    return times if self.schema.find(cells, name) else None
+        return None
+
+    def shown_columns(self, cells: Cells) -> list[str]:
+        """Return the columns that are passed through, and then the features. An ignored column stays out."""
+        return list(
+            dict.fromkeys([*(cells.names[j] for j in self._kept(cells)), *self.schema.locate(cells, self.keep)])
+        )
+
+    def recalibrate(self, chunks: Chunks) -> int:
+        """Renew the detector's thresholds from a table's rows, or from its last ones, and return their number."""
+        X = np.empty((0, len(self.order)))
+        for _, rows in self._matrices(chunks):
+            X = np.concatenate([X, rows])[-MAX_RENEWING_ROWS:]
+        self.detector._renew(X)
+        return len(X)
+
+    def _batches(self, chunks: Chunks) -> Iterator[Scored]:
+        level = self._level()
         if self.fdr is None:
             for cells, X in self._matrices(chunks):
-                yield self._result(cells, X, self._scores(X), calibration, level)
+                yield self._result(cells, X, self._scores(X), level)
             return
-        assert calibration is not None
         candidates, rows = [], 0  # only a p-value up to the rate can raise an alarm, so no other is kept
-        with TemporaryFile() as spool:
+        with TemporaryFile() as spool, progress("ranking", "rows") as advance:
             for _, X in self._matrices(chunks):
                 spool.write((scores := self._scores(X)).tobytes())
-                p_values = calibration.p_values(self._fenced(X, scores))
+                p_values = self.detector._p_values(X, self._fenced(X, scores), self.by)
                 candidates.append(p_values[p_values <= self.fdr])
                 rows += len(X)
+                advance(len(X))
             level = discovery_level(np.concatenate(candidates), rows, self.fdr)
             spool.seek(0)
             for cells, X in self._matrices(chunks):
-                yield self._result(cells, X, np.frombuffer(spool.read(8 * len(X))), calibration, level)
+                yield self._result(cells, X, np.frombuffer(spool.read(8 * len(X))), level)
 
-    def _calibration(self) -> tuple[Calibration | None, float]:
-        """Return the calibration and the level of the alarms.
+    def _level(self) -> float | None:
+        """Return the level of the alarms, or None if there can be none.
 
         If the model cannot give alarms, that is an error only where a rate was asked for. Otherwise it gives scores.
         """
@@ -127,10 +190,10 @@ class Scoring:
         try:
             calibration = self.detector._calibration()
         except ValueError as error:
-            if rate:
+            if rate or self.by:
                 raise
             warnings.warn(f"only scores are given: {error}", stacklevel=2)
-            return None, 0.0
+            return None
         level, rows = rate or self.detector._checked_alpha(), len(calibration.scores) + calibration.gross
         if level * (rows + 1) < 1:
             warnings.warn(
@@ -138,7 +201,7 @@ class Scoring:
                 "those can raise an alarm. Fit on more rows to find milder anomalies at this level",
                 stacklevel=2,
             )
-        return calibration, level
+        return level
 
     def _matrices(self, chunks: Chunks) -> Iterator[tuple[Cells, NDArray]]:
         for cells, X in self.schema.matrices(chunks, self.decimal, self.allow_empty, self.keep):
@@ -154,19 +217,22 @@ class Scoring:
     def _fenced(self, X: NDArray, scores: NDArray) -> NDArray:
         return self.detector.calibrator_.fenced(self.detector, X, scores)
 
-    def _result(
-        self, cells: Cells, X: NDArray, scores: NDArray, calibration: Calibration | None, level: float
-    ) -> pa.Table:
-        fenced = self._fenced(X, scores)
+    def _result(self, cells: Cells, X: NDArray, scores: NDArray, level: float | None) -> Scored:
+        fenced, alarms, reasons = self._fenced(X, scores), np.zeros(len(X), bool), {}
         results: list[Any] = [-(scores if self.plain else fenced)]
-        if calibration is not None:
-            p_values = calibration.p_values(fenced)
-            results += [p_values, p_values <= level]
+        if level is not None:
+            p_values = self.detector._p_values(X, fenced, self.by)
+            results += [p_values, alarms := p_values <= level]
             if self.explain != "none":
-                results.append(self._reasons(X, results[-1] | (self.explain == "all")))
+                reasons = self._reasons(cells, X, np.flatnonzero(alarms | (self.explain == "all")))
+                texts = np.full((2, len(X)), None, object)
+                for row, reason in reasons.items():
+                    texts[:, row] = "; ".join(reason.names) or None, reason.text
+                results += [pa.array(each, pa.string()) for each in texts]
         kept = self._kept(cells)
         names = [f"input_{cells.names[j]}" if cells.names[j] in RESULTS else cells.names[j] for j in kept]
-        return pa.table([*map(cells.table.column, kept), *results], names=[*names, *RESULTS[: len(results)]])
+        table = pa.table([*map(cells.table.column, kept), *results], names=[*names, *RESULTS[: len(results)]])
+        return Scored(cells, X, table, alarms, reasons)
 
     def _kept(self, cells: Cells) -> list[int]:
         """Return the positions of the columns that are passed through."""
@@ -176,19 +242,16 @@ class Scoring:
         names.update(cells.names if everything else map(cells.require, self.keep))
         return [j for j, name in enumerate(cells.names) if name in names]
 
-    def _reasons(self, X: NDArray, wanted: NDArray) -> pa.Array:
-        """Name the most unusual features of each `wanted` row. The other rows get null."""
-        if not wanted.any():
-            return pa.nulls(len(X), pa.string())
-        gains = self.detector._explain_rows(X[wanted])[:, self.order.argsort()]
-        order = np.argsort(-gains, axis=1, kind="stable")[:, : self.top]
-        largest = np.take_along_axis(gains, order, 1)
-        named = largest > MINOR * largest[:, :1]
-        counts = np.zeros(len(X), np.int32)
-        counts[wanted] = named.sum(1)
-        names = pa.array(self.schema.names(roles.FEATURES)).take(order[named])
-        joined = pc.binary_join(pa.ListArray.from_arrays(np.r_[0, counts.cumsum()], names), "; ")
-        return pc.if_else(counts > 0, joined, None)
+    def _reasons(self, cells: Cells, X: NDArray, wanted: NDArray) -> dict[int, Reason]:
+        if not len(wanted):
+            return {}
+        blame, located = self.detector._explain_rows(X[wanted]), self.schema.locate(cells, self.keep)
+
+        def written(index: int, feature: int) -> str:
+            return str(cells.table[located[feature]][wanted[index]].as_py())
+
+        reasons = self.wording.reasons(X[wanted], blame, self.top, written, getattr(self.detector, "_expected", None))
+        return dict(zip(wanted.tolist(), reasons, strict=True))
 
 
 def discovery_level(p_values: NDArray, rows: int, rate: float) -> float:

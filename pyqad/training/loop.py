@@ -12,6 +12,7 @@ from torch import Tensor
 from pyqad.errors import RecordingError, is_lack_of_memory
 from pyqad.intervals import LIKELIHOOD
 from pyqad.losses import QuantileLoss
+from pyqad.progress import progress
 from pyqad.scaling import SAMPLE_ROWS, thin
 from pyqad.training.batches import Rows
 from pyqad.training.cpu import fast_arithmetic
@@ -54,11 +55,12 @@ def _prepare(members: Sequence[Member], shape: Shape) -> None:
 def _train_stack(members: Sequence[Member], shape: Shape) -> None:
     stack = Stack(sorted(members, key=lambda member: member.recipe.optimiser), shape)
     rows = Rows(members, shape)
-    with fast_arithmetic(), torch.enable_grad():
+    title = "training" if len(members) == 1 else f"training {len(members)} models"
+    with fast_arithmetic(), torch.enable_grad(), progress(title, "steps", shape.max_iter) as advance:
         while stack.members:
             trainer = Trainer(stack, rows, shape)
             while trainer.run_until_pause():
-                pass
+                advance(shape.check_interval)
             if finished := [index for index, member in enumerate(stack.members) if member.stop_reason]:
                 stack.release(finished)
 

@@ -45,7 +45,7 @@ def scores_output(path: Path, overwrite: bool, inputs: Sequence[Path]) -> Output
     output = Output(path, "table of scores", ZIP if suffix == ".xlsx" else None, overwrite, inputs)
     output.check()
     if suffix in (*NOT_CSV, ".gz") and suffix not in (*PARQUET, ".xlsx"):
-        raise ValueError(f"cannot write {path}: the results can be a .csv, .tsv, .parquet or .xlsx file")
+        raise ValueError(f"cannot write {path}: the results can be a .csv, .tsv, .parquet, .xlsx or .html file")
     return output
 
 

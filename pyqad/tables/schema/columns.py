@@ -10,11 +10,12 @@ from itertools import islice
 from typing import Self
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from pyqad.scaling import spread
 from pyqad.tables.cells import UNCOMPUTED, Cells, Chunks, name_key, positional_names, quoted_list
-from pyqad.tables.schema import roles, values
+from pyqad.tables.schema import dates, roles, values
 from pyqad.tables.schema.notation import (
     Column,
     ColumnFormat,
@@ -22,6 +23,7 @@ from pyqad.tables.schema.notation import (
     find_formats,
     known_categories,
     read_column,
+    with_spellings,
 )
 
 STYLE_ROWS = 1000  # the first rows decide a column's decimal mark, however the table is cut into chunks
@@ -41,6 +43,8 @@ class Schema:
         The columns, in the table's order.
     missing : sequence of str
         The user's own words for a missing cell.
+    derived : sequence of DateFeature
+        The features that its dates give. In a matrix they come after the others.
 
     Examples
     --------
@@ -51,6 +55,7 @@ class Schema:
 
     columns: list[Column]
     missing: Sequence[str] = ()
+    derived: Sequence[dates.DateFeature] = ()
 
     @classmethod
     def infer(
@@ -88,12 +93,16 @@ class Schema:
             leading = leading and re.fullmatch(roles.UNNAMED, name) is not None
             unit = values.unit_of_numbers(roles.sample(data, missing)) if role == roles.NUMBER else ""
             keys = known_categories(data, missing) if role == roles.CATEGORY else []
-            columns.append(Column(name, role, unit, keys, cells.units.get(name, "")))
+            form = dates.find_format(roles.sample(data, missing))[0] if role == roles.DATE else ""
+            column = Column(name, role, unit, keys, cells.units.get(name, ""), date_format=form)
+            columns.append(with_spellings(column, data) if keys else column)
         schema = cls(columns, missing)
+        sample = cells.take(spread(len(cells), roles.SAMPLE_ROWS))
+        schema = replace(schema, derived=dates.features_of(schema.moments(sample), schema.date_formats))
         if not schema.features:
             schema._check_formulas(cells, [])
             raise ValueError(f"{cells.source} has no column to learn from. It has:\n{schema.describe()}")
-        return schema._remembering(cells.take(spread(len(cells), roles.SAMPLE_ROWS)), decimal)
+        return schema._remembering(sample, decimal)
 
     def _remembering(self, sample: Cells, decimal: str | None) -> Self:
         """Return the schema with each feature's decimal mark, typical size and share of gaps in these rows."""
@@ -116,11 +125,13 @@ class Schema:
     @classmethod
     def from_json(cls, text: bytes, missing: Sequence[str], decimal: str | None) -> Self:
         """Read what `to_json` wrote. A column that was stored without a decimal mark gets `decimal`."""
-        return cls([Column(**{"decimal": decimal} | column) for column in json.loads(text)], missing)
+        parts = json.loads(text)
+        columns = [Column(**{"decimal": decimal} | part) for part in parts if "role" in part]
+        return cls(columns, missing, [dates.DateFeature(**part) for part in parts if "role" not in part])
 
     def to_json(self) -> bytes:
         """Return the columns as JSON, for a model file."""
-        return json.dumps([asdict(column) for column in self.columns]).encode()
+        return json.dumps([asdict(part) for part in (*self.columns, *self.derived)]).encode()
 
     def names(self, wanted: Collection[str]) -> list[str]:
         """Return the names of the columns that have one of the `wanted` roles."""
@@ -134,22 +145,61 @@ class Schema:
     @cached_property
     def levels(self) -> NDArray:
         """Each feature's number of categories, which is 0 for a column of numbers."""
-        return np.array([max(len(c.categories), c.role == roles.CATEGORY) for c in self.features], int)
+        levels = [max(len(c.categories), c.role == roles.CATEGORY) for c in self.features]
+        return np.array(levels + [dates.LEVELS[each.kind] for each in self.derived], int)
+
+    @cached_property
+    def sources(self) -> list[str]:
+        """The column from which each column of a matrix comes."""
+        return [each.name for each in (*self.features, *self.derived)]  # type: ignore[attr-defined]
+
+    @cached_property
+    def date_formats(self) -> dict[str, str]:
+        return {column.name: column.date_format for column in self.columns if column.date_format}
+
+    def moments(self, cells: Cells, names: Iterable[str] | None = None) -> dict[str, dates.Moments]:
+        """Read these date columns, by default all. One that the table lacks has only missing cells."""
+        moments, absent = {}, pa.chunked_array([pa.nulls(len(cells), pa.string())])
+        for name in self.date_formats if names is None else names:
+            data = cells.table[found] if (found := self.find(cells, name)) else absent
+            moments[name] = dates.read(data, self.date_formats[name], self.missing)
+        return moments
+
+    def find(self, cells: Cells, name: str) -> str | None:
+        """Return what `cells` calls a fitted column, by its name or, in a table with no names, by its position."""
+        if len(cells.names) == len(self.columns) and cells.names == positional_names(len(cells.names)):
+            return cells.names[[column.name for column in self.columns].index(name)]
+        return cells.find(name)
+
+    def _date_features(self, cells: Cells, warned: set[str]) -> list[NDArray]:
+        """A date that cannot be read counts as missing, with one warning for each column that is not in `warned`."""
+        moments = self.moments(cells, {name for each in self.derived for name in (each.name, each.since) if name})
+        for name in sorted(moments.keys() - warned):
+            if (found := self.find(cells, name)) is None:
+                problem = f"{cells.source} lacks the dates {name!r}, so they count as missing"
+            elif (unread := moments[name].unread).any():
+                cell = str(cells.table[found][row := int(unread.argmax())].as_py())[:60]
+                problem = f"{cells.place(row, found)}: {cell!r} is not a clear date, so such cells count as missing"
+            else:
+                continue
+            warned.add(name)
+            warnings.warn(problem, stacklevel=2)
+        return [each.of(moments) for each in self.derived]
 
     @cached_property
     def order(self) -> NDArray:
         """The features' indices, sorted by name with x2 before x10, so that the order of columns changes no fit."""
         keys = [(re.sub(r"\d+", lambda n: n[0].zfill(12), name_key(c.name)), c.name) for c in self.features]
-        return np.array(sorted(range(len(keys)), key=keys.__getitem__))
+        return np.array([*sorted(range(len(keys)), key=keys.__getitem__), *range(len(keys), len(self.levels))])
 
     def describe(self) -> str:
         """Return a line for each role that lists its columns."""
         present = dict.fromkeys([*roles.FEATURES, *(column.role for column in self.columns)])
         notes = dict.fromkeys(roles.FEATURES, "") | dict.fromkeys(roles.PASSED_THROUGH, " (passed through)")
         lines = [(role, self.names([role])) for role in present]
-        return "\n".join(
-            f"  {role}{notes.get(role, ' (unused)')}: {quoted_list(names)}" for role, names in lines if names
-        )
+        text = [f"  {role}{notes.get(role, ' (unused)')}: {quoted_list(names)}" for role, names in lines if names]
+        derived = [f"  from the dates: {', '.join(each.title for each in self.derived)}"] if self.derived else []
+        return "\n".join(text + derived)
 
     def matrix(self, cells: Cells, decimal: str | None = None, allow_empty: bool = False) -> NDArray:
         """Return the matrix of a whole table. See `matrices`."""
@@ -179,6 +229,7 @@ class Schema:
             The numbers, and for categories their indices or `UNSEEN`. A missing cell is NaN.
         """
         forms: list[ColumnFormat] = []
+        warned: set[str] = set()
         for index, cells in enumerate(chunks()):
             if index == 0:
                 located = list(zip(self.features, self.locate(cells, kept), strict=True))
@@ -190,7 +241,7 @@ class Schema:
             if index == 0 and not allow_empty:
                 empty = [form for form, gaps in zip(forms, np.isnan(X).all(0), strict=True) if gaps]
                 self._check_empty(cells, [form for form in empty if form.column.gaps < 1], chunks)
-            yield cells, X
+            yield cells, np.column_stack([X, *self._date_features(cells, warned)]) if self.derived else X
 
     def locate(self, cells: Cells, kept: Collection[str] = ()) -> list[str]:
         """Return each feature's name in `cells`. Positions count only if one of the two tables has no names."""

@@ -8,7 +8,7 @@ import re
 import warnings
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from pyqad.tables.cells import STORED, Cells
+from pyqad.tables.cells import STORED, Cells, tidy
 from pyqad.tables.schema import roles, values
 
 UNSEEN = -1  # the index of a category that the training table did not have
@@ -52,6 +52,10 @@ class Column:
         Whether its numbers are all 0 or 1, so that a later table may write them as words.
     gaps : float
         The share of its cells that are missing.
+    spellings : list of str
+        Each of its categories as the table wrote it.
+    date_format : str
+        The format of its dates, as `dates.read` takes it.
     """
 
     name: str
@@ -64,6 +68,8 @@ class Column:
     magnitude: float = 0.0
     binary: bool = False
     gaps: float = 1.0
+    spellings: list[str] = field(default_factory=list)
+    date_format: str = ""
 
     def index(self, key: str) -> int | None:
         """Return a category's index, or None if it is unseen. A number or truth value may be spelt in another way."""
@@ -100,6 +106,13 @@ def known_categories(data: pa.ChunkedArray, missing: Collection[str]) -> list[st
     if _holds_answers(plain):
         plain = {values.TRUTH.get(key, key) for key in plain}
     return sorted(plain | (keys & meaningful))
+
+
+def with_spellings(column: Column, data: pa.ChunkedArray) -> Column:
+    """Note how the training table first writes each category. Keys have lost their letter case."""
+    texts = pc.unique(values.as_text(data).drop_null()).to_pylist()
+    found = {column.index(values.category_key(text)): tidy(text) for text in reversed(texts)}
+    return replace(column, spellings=[found.get(index, key) for index, key in enumerate(column.categories)])
 
 
 def _holds_answers(keys: Collection[str]) -> bool:

@@ -23,6 +23,14 @@ MAX_CLASSES = 20  # a column with more distinct values is never guessed to be a 
 # Words in a column's name that hint at its role.
 CODE_WORDS = {"id", "uuid", "guid", "zip", "zipcode", "postcode", "phone"}
 SERIAL_WORDS = {"no", "nr", "number", "key", "index", "idx", "row", "#"}
+DOCUMENT_WORDS = {"order", "invoice", "transaction", "receipt", "ticket", "booking", "basket", "shipment", "voucher"}
+MOST_ROWS_PER_DOCUMENT = 50
+POSTCODE_NAME = r"(?:zip|post(?:al)?|pin)code\d?$|(?<![a-z])(?:zip\d?|plz)$|postleitzahl"
+RANGE_TEXT = (
+    r"(?i)^(?:\D?\d[\d.,]*\D{0,2}(?: to | ?[-–] ?)\D?\d[\d.,]*\D*|(?:(?:more|less|fewer) than|over|under|up to) \d.*"
+    r"|\d+ ?(?:\+|or more))$"
+)
+MOST_RANGES = 50  # a column with more different cells holds numbers, and a range in it is an error
 TIME_WORDS = {"date", "time", "timestamp", "datetime", "ts", "epoch"}
 DATE_WORDS = {"date", "datetime", "datum", "timestamp"}
 SERIAL_DAYS = 25_569, 54_789  # 1970 to 2050, as a spreadsheet counts days
@@ -86,19 +94,25 @@ def guess_role(name: str, column: pa.ChunkedArray, missing: Collection[str], lea
     measured = numeric.mean() >= 0.5 and not pa.types.is_dictionary(column.type)
     distinct = len(pc.unique(text))
     series = values.numbers(text, ".", "", ())[0]
-    row_names = leading and re.fullmatch(UNNAMED, name) and (whole.all() or not measured or _is_sorted(series))
+    row_names = leading and re.fullmatch(UNNAMED, name) and (whole.all() or not measured or is_sorted(series))
     if row_names or name.startswith("__index_level_"):  # this is how pandas and R save an index
         return IDENTIFIER
     if re.fullmatch(LABEL_NAME, name_key(name)) and distinct <= (2 if name_key(name) == "y" else MAX_CLASSES):
         return LIKELY_LABEL
     if DATE_WORDS.intersection(words) and ((series > SERIAL_DAYS[0]) & (series < SERIAL_DAYS[1])).all():
         return DATE
+    if re.search(POSTCODE_NAME, name_key(name)) or word in ("zip", "plz"):
+        return CATEGORY
+    if distinct <= MOST_RANGES and (values.matches(text, RANGE_TEXT) & ~numeric).any():
+        return CATEGORY
+    if (whole | ~numeric).all() and _numbers_documents(words, column, missing):
+        return IDENTIFIER
     # Numbers of one length with leading zeros are codes, such as postcodes.
     padded = values.matches(text, r"^0\d{3,}$").any() and len(pc.unique(pc.utf8_length(text))) == 1
     if not measured or padded or (word in CODE_WORDS and (whole | ~numeric).all()):
         counts = pc.value_counts(values.filled_text(column, missing).drop_null()).field("counts").to_numpy()
         return IDENTIFIER if (counts == 1).sum() > max(2, counts.sum() / 2) else CATEGORY
-    if len(series) >= 10 and word in TIME_WORDS and _is_sorted(series) and distinct > 1:
+    if len(series) >= 10 and word in TIME_WORDS and is_sorted(series) and distinct > 1:
         return DATE
     if len(series) >= 10 and whole.all() and distinct >= 0.98 * len(text):
         serial = word in SERIAL_WORDS or _counts_rows(values.numbers(column, ".", "", missing)[0])
@@ -106,7 +120,21 @@ def guess_role(name: str, column: pa.ChunkedArray, missing: Collection[str], lea
     return NUMBER
 
 
-def _is_sorted(series: NDArray) -> bool:
+def _numbers_documents(words: list[str], column: pa.ChunkedArray, missing: Collection[str]) -> bool:
+    """Whether a column is like an order number: each of its many values has a few rows, and will not come again."""
+    is_serial, is_document = words[-1] in {"id", *SERIAL_WORDS}, DOCUMENT_WORDS.intersection(words[-2:])
+    if not (is_serial or words[-1] in DOCUMENT_WORDS):
+        return False
+    keys, rows = values.categories(values.filled_text(column, missing).drop_null())
+    together = np.count_nonzero(np.diff(rows)) < 1.1 * len(keys)
+    if len(keys) < 20 or len(keys) == len(rows):
+        return False
+    if is_document and (is_serial or together):
+        return len(rows) <= MOST_ROWS_PER_DOCUMENT * len(keys)
+    return is_serial and together and len(rows) <= 4 * len(keys)
+
+
+def is_sorted(series: NDArray) -> bool:
     steps = np.diff(series)
     return bool((steps >= 0).all() or (steps <= 0).all())
 
@@ -116,4 +144,4 @@ def _counts_rows(series: NDArray) -> bool:
     series = series[np.isfinite(series)]
     steps = np.diff(np.unique(series))
     regular = np.unique(steps, return_counts=True)[1].max() >= 0.8 * len(steps)
-    return bool(regular or (_is_sorted(series) and series.min() > max(1e5, 5 * np.ptp(series))))
+    return bool(regular or (is_sorted(series) and series.min() > max(1e5, 5 * np.ptp(series))))
