@@ -38,12 +38,12 @@ TRAININGS = {  # changes to the default MAF
     "jacobian=0.4": {"jacobian": 0.4},
 }
 BRIEF = {  # Each of these is trained 2,400 times.
-    "MAF": {"max_iter": 400, "lr": 1e-2},
-    "RealNVP": {"max_iter": 400, "lr": 1e-2},
-    "SPTN": {"max_iter": 400},
-    "FFJORD": {"max_iter": 200, "lr": 2e-2, "nhidden": 0},
+    "MAF": {"max_iter": 300, "lr": 1e-2},
+    "RealNVP": {"max_iter": 300, "lr": 1e-2},
+    "SPTN": {"max_iter": 300},
+    "FFJORD": {"max_iter": 150, "lr": 2e-2, "nhidden": 0, "hdim": 32},
 }
-INTERVAL_SETS = 200
+INTERVAL_SETS, INTERVAL_COLUMNS = 200, 15
 LABELS = {0: "no labels", 5: "5 labels", 10_000: "all labels"}
 
 
@@ -129,7 +129,8 @@ def training(load):
 
 def intervals(load):
     """Train without an interval, and with one under two rankings, at each rate of contamination."""
-    sets = sorted(load("oddbench-development"), key=lambda each: (is_for_tuning(each.name), each.name))[:INTERVAL_SETS]
+    sets = [each for each in load("oddbench-development") if each.normal.shape[1] <= INTERVAL_COLUMNS]
+    sets = sorted(sets, key=lambda each: (is_for_tuning(each.name), each.name))[:INTERVAL_SETS]
     for name, brief in BRIEF.items():
         own = f"{name}, own ranks"
         for rate in RATES:

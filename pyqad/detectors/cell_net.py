@@ -139,8 +139,10 @@ class CellNet(NeuralDetector):
         scaler, surprises = self._scaler, self.scorer_.per_cell("surprises", X)
         categories = surprises[:, scaler.curves.shape[1] :]
         doubt = 1 + DOUBT * np.log(np.maximum(np.sort(scaler.levels[scaler.levels > 0]) / 4, 1))
-        categories -= RARITY_DISCOUNT * scaler.rarities[scaler.entries(X)]
-        categories[:] = soft_minimum(categories.clip(0) / doubt, self.most_surprise_)
+        rarities = scaler.rarities[entries := scaler.entries(X)]
+        discounted = soft_minimum((categories - RARITY_DISCOUNT * rarities).clip(0) / doubt, self.most_surprise_)
+        # A new category is more than rare, if the training rows never brought one.
+        categories[:] = np.maximum(discounted, scaler.unseen[entries] * (2 * rarities - self.most_surprise_))
         return np.where(np.isnan(X), NO_SURPRISE, surprises[:, scaler.order.argsort()])
 
     def _score_rows(self, X: NDArray) -> NDArray:

@@ -22,20 +22,22 @@ class CellScaler:
     curves: NDArray  # (4, numbers): origin, knee, centre and spread
     places: NDArray  # column after column: 0 for an unseen category, then each category's place by frequency
     rarities: NDArray  # in the same order: −log of the chance of a category that is at most as frequent
+    unseen: NDArray  # in the same order: whether no training row has the category
 
     @classmethod
     def fit(cls, X: NDArray, levels: NDArray) -> Self:
         order = levels.argsort(kind="stable")
         numbers = thin(X, SAMPLE_ROWS)[:, levels == 0].astype(np.float64).clip(-(FARTHEST**4), FARTHEST**4)
         curves = np.reshape([_curve(column[~np.isnan(column)]) for column in numbers.T], (-1, 4)).T
-        places, rarities = [np.empty(0, int)], [np.empty(0)]
+        places, rarities, unseen = [np.empty(0, int)], [np.empty(0)], [np.empty(0, bool)]
         for j in order[levels[order] > 0]:
             counts = np.bincount(_entries(X[~np.isnan(X[:, j]), j], levels[j]), minlength=levels[j] + 1)
             counts[0] = 0
             place = 1 + (-counts).argsort(kind="stable").argsort()
             places.append(np.where((counts >= LEAST_ROWS) & (place <= MOST_READ), place, 0))
             rarities.append(_rarities(counts))
-        return cls(levels, curves, np.concatenate(places), np.concatenate(rarities))
+            unseen.append(counts == 0)
+        return cls(levels, curves, *map(np.concatenate, (places, rarities, unseen)))
 
     @cached_property
     def order(self) -> NDArray:
@@ -73,7 +75,7 @@ class CellScaler:
         return np.nan_to_num(-np.log(spread * np.hypot(knee, X[:, self.order[: len(knee)]] - origin)))
 
     def entries(self, X: NDArray) -> NDArray:
-        """Rows × categorical columns in `order`: positions in `places` and `rarities`."""
+        """Rows × categorical columns in `order`: positions in `places`, `rarities` and `unseen`."""
         columns = self.order[self.curves.shape[1] :]
         return self._starts + _entries(X[:, columns], self.levels[columns])
 

@@ -45,11 +45,11 @@ class Search:
             return _nearest(queries, self._points, count)
         found = np.empty((len(X), count), np.intp)
         homes = _nearest(queries, self.centres, 1)[:, 0]
-        for region, asking in zip(self._regions, _groups(homes, len(self.centres)), strict=True):
-            if len(asking):
-                if len(region) < count:
-                    region = np.union1d(region, thin(np.arange(len(self._points)), WHOLE_SEARCH_ROWS))
-                found[asking] = region[_nearest(queries[asking], self._points[region], count)]
+        visited, homes = np.unique(homes, return_inverse=True)
+        for home, asking in zip(visited, _groups(homes, len(visited)), strict=True):
+            if len(region := self._regions[home]) < count:
+                region = np.union1d(region, thin(np.arange(len(self._points)), WHOLE_SEARCH_ROWS))
+            found[asking] = region[_nearest(queries[asking], self._points[region], count)]
         return found
 
     def _whole(self, X: NDArray) -> NDArray:

@@ -5,7 +5,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -22,11 +22,13 @@ WRITTEN, STORED, UNCOMPUTED = range(3)
 SHEET = "sheet"  # takes the place of the separator for a spreadsheet, which has none
 
 
+@lru_cache(2 * MAX_COLUMNS)  # a single row has as many names as cells
 def tidy(text: str) -> str:
     """Return the text with single spaces, none at its ends, and accents in their standard form."""
     return " ".join(unicodedata.normalize("NFC", text).split())
 
 
+@lru_cache(2 * MAX_COLUMNS)
 def name_key(name: str) -> str:
     """Return a column's name without letter case, spaces and underscores, so that spellings can be compared."""
     return re.sub(r"[\s_]+", "", tidy(name)).casefold()
@@ -99,7 +101,8 @@ class Cells:
             row = [
                 pa.array([None if cell is pd.NA or cell is pd.NaT else cell], from_pandas=True) for cell in X.values()
             ]
-            return cls.of_arrow(pa.table(row, names=list(map(str, X))), pd.RangeIndex(1))
+            check_width(len(row), "the table")
+            return cls(pa.Table.from_arrays(row, [tidy(str(name)) for name in X]), pd.RangeIndex(1))
         if issparse(X):
             check_width(X.shape[-1], "the table")
             X = dense(X)

@@ -15,7 +15,7 @@ from pyqad.scaling import thin
 FOLDS = 3
 MOST_NORMAL_ROWS, MOST_ANOMALIES = 8000, 3000
 BINS = 16
-TREES, DEPTH = 60, 4
+TREES, DEPTH = 100, 5
 NODES = 2 ** (DEPTH + 1) - 1
 CHUNK_ROWS = 1000
 
@@ -87,7 +87,7 @@ class Guide:
         keys = np.where(np.repeat(self.measured, self.sizes), np.arange(count) - np.repeat(starts, self.sizes), odds)
         keys = keys.astype(np.float32)
         boosted = GradientBoostingClassifier(
-            n_estimators=TREES, max_depth=DEPTH, min_samples_leaf=10, max_features=0.3, subsample=0.7, random_state=0
+            learning_rate=0.06, n_estimators=TREES, max_depth=DEPTH, min_samples_leaf=20, max_features=0.3, subsample=0.7, random_state=0
         ).fit(keys[entries], y, balance)
         splits, leaves = np.zeros((4, TREES, NODES)), np.zeros((TREES, NODES))
         for index, tree in enumerate(each.tree_ for each in boosted.estimators_[:, 0]):

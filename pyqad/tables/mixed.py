@@ -17,6 +17,7 @@ from pyqad.tables.preprocessing import TablePipeline, TrainingJob
 
 MOST_COLUMNS = 128  # of the network, whose cost grows with their square
 MIN_NUMBERS = 4  # fewer gain nothing from `AutoDetector`
+MOST_REST_ROWS = 30_000  # more would slow its search for little gain
 LARGE_TABLE_ROWS = 15_000
 MOST_COMPARED_ROWS = 1000  # the normal rows that are held out, to be compared with known anomalies
 
@@ -62,7 +63,7 @@ class MixedPipeline:
         ]
         outcomes = fit_each([draft.net for draft in drafts], tables, stopping)
         rest_jobs = {
-            index: TrainingJob(job.detector, train[:, own], train[:1, own], train[:0, own], job.levels[own])
+            index: TrainingJob(job.detector, train[:MOST_REST_ROWS, own], train[:1, own], train[:0, own], job.levels[own])
             for index, (job, train, draft) in enumerate(zip(jobs, trains, drafts, strict=True))
             if len(own := draft.rest_columns)
         }

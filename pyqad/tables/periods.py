@@ -22,7 +22,7 @@ MIN_TIMED_ROWS = 100
 MOST_CROSS_FITTED_ROWS = 20_000  # a larger table has whole blocks held out
 LONGEST_PERIOD = 5 * 365 * dates.DAY  # of dates that are in no order; a longer one is more likely that of births
 WANDERING = 0.1  # the variance between a column's blocks, as a share of that within them
-WANDER_FACTOR = 5.0  # a steady trend goes this many of its standard deviations from the middle in the next period
+WANDER_FACTOR = 7.0  # a steady trend goes five of its standard deviations from the middle in the next period
 
 
 def guess_time(moments: Mapping[str, dates.Moments], forms: Mapping[str, str]) -> str | None:

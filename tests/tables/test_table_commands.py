@@ -17,7 +17,7 @@ from pyqad.tables.io import reading
 
 NEW = sales(90, seed=1)
 NEW.loc[5, "shop"], NEW.loc[6, "weight"], NEW.loc[7, "size"] = "west", 30, np.nan
-RESULTS = ["anomaly_score", "p_value", "alarm", "top_features"]
+RESULTS = ["anomaly_score", "p_value", "alarm", "top_features", "reason"]
 
 
 @pytest.fixture(scope="module")

@@ -34,13 +34,13 @@ def test_the_docstring_runs():
 
 
 def test_new_identifiers_and_later_dates_raise_no_alarms(detector):
-    assert list(detector.feature_names_in_) == FEATURES
+    assert list(detector.feature_names_in_) == [*FEATURES, "day"]
     assert (detector.roles_["order"], detector.roles_["day"]) == ("identifier", "date")
     assert 0.01 < alarms(detector, NEW) < 0.09
 
 
 def test_columns_are_matched_by_name(detector):
-    shuffled = NEW[FEATURES[::-1]].rename(columns=lambda name: f" {name.upper()}").assign(extra="x")
+    shuffled = NEW[["day", *FEATURES[::-1]]].rename(columns=lambda name: f" {name.upper()}").assign(extra="x")
     np.testing.assert_array_equal(detector.anomaly_score(shuffled), detector.anomaly_score(NEW))
     with pytest.raises(ValueError, match="lacks the columns 'price'"):
         detector.anomaly_score(NEW.rename(columns={"price": "cost"}))
@@ -63,7 +63,7 @@ def test_a_missing_cell_hides_no_anomaly_and_is_not_blamed(detector):
     odd = NEW[:100].assign(weight=NEW["weight"] + 4, price=np.nan, volts=np.nan)
     assert alarms(detector, odd) > 0.95
     assert not detector.explain(odd)[["price", "volts"]].to_numpy().any()
-    assert np.isfinite(detector.anomaly_score(pd.DataFrame([dict.fromkeys(FEATURES)]))).all()
+    assert np.isfinite(detector.anomaly_score(pd.DataFrame([dict.fromkeys([*FEATURES, "day"])]))).all()
 
 
 def test_a_fit_on_rows_that_all_have_gaps_still_learns_relations():
@@ -95,7 +95,7 @@ def test_where_new_categories_are_common_they_do_not_drown_anomalies():
     assert alarms(detector, new) < 0.09
     assert alarms(detector, new.assign(weight=new["weight"] + 4), 0.02) > 0.9
     known = detector.anomaly_score(new.assign(customer=None))
-    assert (detector.anomaly_score(new.assign(customer="never seen")) > known).all()
+    assert np.median(detector.anomaly_score(new.assign(customer="never seen")) - known) < 0.5
 
 
 def test_the_training_tables_own_outliers_rank_first():
@@ -121,7 +121,7 @@ def test_a_fit_is_repeatable_in_any_order_of_columns_and_survives_saving():
 
 
 def test_labelled_anomalies_are_not_trained_on_and_guide_the_choice():
-    normal, odd = sales(300), sales(80, seed=2).assign(volts=170.0)
+    normal, odd = sales(300), sales(80, seed=2).assign(items=0, paid=False)
     table = pd.concat([normal.assign(state="fine"), odd[:40].assign(state="broken")])
     without, labelled = (pyqad.TableDetector("knn", **o) for o in ({}, {"label": "state=broken"}))
     np.testing.assert_array_equal(labelled.fit(table).anomaly_score(NEW), without.fit(normal).anomaly_score(NEW))

@@ -6,6 +6,7 @@ The calendar date itself is no feature, because every later row has a new one.
 import calendar
 import warnings
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
@@ -94,6 +95,10 @@ def find_format(text: pa.ChunkedArray) -> tuple[str, bool]:
 
 def read(column: pa.ChunkedArray, form: str, missing: Collection[str]) -> Moments:
     """Read a column that was fitted with this format. A table that clearly has another is read by that."""
+    if form == ISO and _has_no_zone(column.type):
+        with suppress(pa.ArrowInvalid):  # a plain cast is enough for most columns, and far quicker
+            seconds = _in_seconds(column.cast(pa.timestamp("us"), safe=False).to_numpy())
+            return Moments(seconds, seconds, np.zeros(len(seconds), bool))
     text = values.filled_text(column, missing)
     moments = _read(text, form)
     if moments.unread.any():
@@ -120,8 +125,16 @@ def _read(text: pa.ChunkedArray, form: str) -> Moments:
 
 
 def _seconds(cells: NDArray, form: str) -> NDArray:
-    dates = pd.to_datetime(cells, format=form, errors="coerce", utc=True).tz_localize(None).to_numpy("datetime64[ms]")
-    return np.where(np.isnat(dates), np.nan, dates.astype(np.int64) / 1000)
+    return _in_seconds(pd.to_datetime(cells, format=form, errors="coerce", utc=True).tz_localize(None).to_numpy())
+
+
+def _in_seconds(dates: NDArray) -> NDArray:
+    return np.where(np.isnat(dates), np.nan, dates.astype("datetime64[ms]").astype(np.int64) / 1000)
+
+
+def _has_no_zone(kind: pa.DataType) -> bool:
+    """Text with a zone in it fails the cast by itself."""
+    return kind in (pa.string(), pa.large_string()) or (pa.types.is_timestamp(kind) and kind.tz is None)
 
 
 def features_of(moments: Mapping[str, Moments], forms: Mapping[str, str]) -> list[DateFeature]:

@@ -297,7 +297,7 @@ def read_column(cells: Cells, form: ColumnFormat, missing: Collection[str]) -> t
     column, data = form.column, cells.table[form.name]
     if column.role != roles.NUMBER:
         keys, rows = values.categories(data)
-        absent = values.MISSING.union(map(values.category_key, missing))
+        absent = values.MISSING.union(map(values.category_key, missing)) if missing else values.MISSING
         found = [(column.index(key), np.nan if key in absent else UNSEEN) for key in keys]
         indices = np.array([otherwise if index is None else index for index, otherwise in found], float)
         return indices[rows], np.zeros(len(cells), bool)

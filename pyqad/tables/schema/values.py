@@ -245,7 +245,8 @@ def numbers(
     (array([1200.5,   -3. ,    nan,    nan]), array([False, False, False,  True]))
     """
     if is_numeric(column.type) or pa.types.is_boolean(column.type):
-        values, stray = column.cast(pa.float64(), safe=False).to_numpy(), np.zeros(len(column), bool)
+        doubles = column if column.type == pa.float64() else column.cast(pa.float64(), safe=False)
+        values, stray = doubles.to_numpy(), np.zeros(len(column), bool)
     elif decimal == EITHER:
         values, stray = _parse_either(as_text(column), unit, missing)
     else:
@@ -293,6 +294,8 @@ def _parse(text: pa.ChunkedArray, decimal: str | None, unit: str, missing: Colle
 
 def categories(column: pa.ChunkedArray) -> tuple[list[str], NDArray]:
     """Return the `category_key` of each distinct text in a column, and each row's index among those."""
+    if len(column) == 1 and pa.types.is_string(column.type):  # Arrow's calls would take longer than scoring it does
+        return [category_key(column[0].as_py() or "")], np.zeros(1, int)
     encoded = as_text(column).fill_null("").combine_chunks().dictionary_encode()
     return [category_key(text) for text in encoded.dictionary.to_pylist()], encoded.indices.to_numpy()
 
