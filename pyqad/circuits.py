@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ from pyqad.detectors.base import checked_incomplete_rows
 from pyqad.detectors.neural import DEFAULT_TRAINING, PUBLISHED_DENSITY, DensityDetector
 from pyqad.models.circuit import Circuit, CircuitArchitecture
 from pyqad.protocol import Space
+from pyqad.scaling import Scaler
 from pyqad.sklearn_private import COUNT, StrOptions
 
 
@@ -49,11 +50,11 @@ class CircuitDetector(DensityDetector, ABC):
         assert isinstance(circuit, Circuit)
         patterns, which = np.unique(np.isnan(X), axis=0, return_inverse=True)
         groups = np.split(which.ravel().argsort(), np.bincount(which.ravel()).cumsum()[:-1])
-        scores = np.empty(len(X))
+        scores, scaler = np.empty(len(X)), cast(Scaler, scorer.scaler)
         for missing, rows in zip(patterns, groups, strict=True):
             marginal = partial(circuit.marginal, missing=frozenset(np.flatnonzero(missing).tolist()))
-            filled = np.where(missing, scorer.scaler.centre, X[rows])
-            unobserved = scorer.scaler.log_slopes_at_centre[missing].sum()
+            filled = np.where(missing, scaler.centre, X[rows])
+            unobserved = scaler.log_slopes_at_centre[missing].sum()
             scores[rows] = scorer.apply(marginal, filled, torch.float64).sum(0) - unobserved
         return scores
 

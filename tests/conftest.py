@@ -20,5 +20,10 @@ def loda_folder():
 
 
 @pytest.fixture(scope="session")
+def tables_folder():
+    return shared("data/tables")
+
+
+@pytest.fixture(scope="session")
 def reference_folder():
     return shared("reference/generativead")

@@ -45,9 +45,23 @@ STACKED = DENSITIES | {
     "svdd-soft": (pyqad.DeepSVDD, {"hdim": 8, "zdim": 4, "objective": "soft-boundary", "ae_iters": 5}),
     "autoencoder": (pyqad.Autoencoder, {"hdim": 8}),
     "pca": (pyqad.PCA, {}),
+    "cellnet": (pyqad.CellNet, {"hdim": 8}),
 }
 # One setting of each class, for any number of features.
-PLAIN = ["maf", "realnvp", "nsf", "ffjord", "planar", "radial", "sptn-all", "spn", "svdd", "autoencoder", "pca"]
+PLAIN = [
+    "maf",
+    "realnvp",
+    "nsf",
+    "ffjord",
+    "planar",
+    "radial",
+    "sptn-all",
+    "spn",
+    "svdd",
+    "autoencoder",
+    "pca",
+    "cellnet",
+]
 
 # A stacked model with no settings above is held to the laws of its kind with its defaults.
 for name, entry in MODELS.items():

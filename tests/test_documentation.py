@@ -33,7 +33,9 @@ def test_the_tables_of_the_quality_page_follow_from_its_summaries(monkeypatch):
     assert page["updated_page"]() == page["PAGE"].read_text("utf-8"), "run `python benchmarks/quality/page.py`"
 
 
-@pytest.mark.parametrize("script", ["bridge.py", "dispatch.py", "speed.py", "quality/run.py", "quality/weights.py"])
+@pytest.mark.parametrize(
+    "script", ["bridge.py", "dispatch.py", "speed.py", "tables.py", "quality/run.py", "quality/weights.py"]
+)
 def test_the_benchmarks_still_import(script):
     for package in ("distributed", "nflows", "zuko"):
         pytest.importorskip(package)

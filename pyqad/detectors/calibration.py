@@ -240,7 +240,7 @@ class Calibrator:
     def get_state(self) -> State:
         """Until the calibration is complete, its state is the rows from which it will be made."""
         if self.rows is not None:
-            options = {"memorised": self.memorised, "slack": self.slack} | (
+            options: dict[str, Any] = {"memorised": self.memorised, "slack": self.slack} | (
                 {} if self.measured is None else {"measured": self.measured}
             )
             return nest("rows", self.rows._asdict()) | nest("options", options)

@@ -21,6 +21,7 @@ from pyqad.training.members import Member
 
 RARITY_DISCOUNT = 0.4  # so that a rare category counts for less than one which is as unlikely only in its row
 DOUBT = 0.2  # the more categories a column has, the more the network overrates its predictions of them
+NUMBERS_FIRST = 1.25  # where an amount and a category do not fit each other, the amount is more often the wrong one
 CLEAR_SURPRISE, NO_SURPRISE = 4.0, -10.0
 VISITS = 6  # to each training row, from which on the network knows it
 
@@ -151,6 +152,7 @@ class CellNet(NeuralDetector):
     def _model_gains(self, X: NDArray) -> NDArray:
         """Of twins, the first is judged without the others, and those are judged by whether they follow it."""
         surprises, order = self._surprises(X).clip(0), self._scaler.order
+        surprises[:, self._measured()] *= NUMBERS_FIRST
         blame, leaders = surprises.copy(), order[self.scorer_.model.get_buffer("leaders")[0].long().numpy()]
         for twin, leader in zip(order[order != leaders], leaders[order != leaders], strict=True):
             follows = surprises[:, twin] < CLEAR_SURPRISE

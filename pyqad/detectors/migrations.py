@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,7 @@ from sklearn.neighbors import NearestNeighbors
 
 from pyqad.detectors.flows import MAF
 from pyqad.detectors.model_files import TABLE, State, nest, unnest
+from pyqad.scaling import Scaler
 
 DENSITIES = ("maf", "realnvp", "sptn", "spn", "ffjord", "planarflow", "radialflow")
 NEURAL = (*DENSITIES, "deepsvdd", "autoencoder", "pca")
@@ -63,7 +64,7 @@ class Format2Evidence:
         return nest(FORMAT_2_EVIDENCE, self._state)
 
     def terms(self, X: NDArray) -> NDArray:
-        scaled = self._flows[0].scorer_.scaler.standardise_for_distances(X)
+        scaled = cast(Scaler, self._flows[0].scorer_.scaler).standardise_for_distances(X)
         placed = scaled @ self._metric
         rims = [np.log1p(10 * np.square(scaled @ rim).mean(1)) / 2 for rim in self._rims]
         flows = (-np.mean([flow.scorer_.score(X) for flow in self._flows], 0) - self._scale[0]) / self._scale[1]

@@ -299,14 +299,13 @@ class TableDetector(ValidatingDetector):
 
     def _job(self, detector: Any, train: NDArray, stopping: NDArray | None) -> TrainingJob:
         """A wandering column is shifted at random, so that the model takes a later period's values for normal."""
-        anomalies = self.anomalies_
-        if self.wander_.any():
-            rng = np.random.default_rng(self.seed_)
-            train, stopping, anomalies = (
-                None if X is None else X + rng.standard_normal((len(X), len(self.wander_))) @ self.wander_
-                for X in (train, stopping, anomalies)
-            )
-        return TrainingJob(detector, train, stopping, anomalies, self.schema_.levels[self.schema_.order])
+        rng = np.random.default_rng(self.seed_)
+
+        def shifted(X: NDArray) -> NDArray:
+            return X + rng.standard_normal((len(X), len(self.wander_))) @ self.wander_ if self.wander_.any() else X
+
+        train, stopping = shifted(train), None if stopping is None else shifted(stopping)
+        return TrainingJob(detector, train, stopping, shifted(self.anomalies_), self.schema_.levels[self.schema_.order])
 
     def _finish(self, rows: Partition, pipeline: Pipeline | None, outcome: Outcome) -> None:
         """Do the part of a fit that comes after the training, or raise the training's error."""

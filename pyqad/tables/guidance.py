@@ -87,7 +87,13 @@ class Guide:
         keys = np.where(np.repeat(self.measured, self.sizes), np.arange(count) - np.repeat(starts, self.sizes), odds)
         keys = keys.astype(np.float32)
         boosted = GradientBoostingClassifier(
-            learning_rate=0.06, n_estimators=TREES, max_depth=DEPTH, min_samples_leaf=20, max_features=0.3, subsample=0.7, random_state=0
+            learning_rate=0.06,
+            n_estimators=TREES,
+            max_depth=DEPTH,
+            min_samples_leaf=20,
+            max_features=0.3,
+            subsample=0.7,
+            random_state=0,
         ).fit(keys[entries], y, balance)
         splits, leaves = np.zeros((4, TREES, NODES)), np.zeros((TREES, NODES))
         for index, tree in enumerate(each.tree_ for each in boosted.estimators_[:, 0]):

@@ -48,7 +48,7 @@ class MixedPipeline:
 
     @staticmethod
     def suits(job: TrainingJob) -> bool:
-        return isinstance(job.detector, CellNet) or (isinstance(job.detector, AutoDetector) and job.levels.any())
+        return isinstance(job.detector, CellNet) or (isinstance(job.detector, AutoDetector) and any(job.levels))
 
     @classmethod
     def fit_each(cls, jobs: Sequence[TrainingJob]) -> list[tuple[Self | None, Outcome]]:
@@ -63,7 +63,9 @@ class MixedPipeline:
         ]
         outcomes = fit_each([draft.net for draft in drafts], tables, stopping)
         rest_jobs = {
-            index: TrainingJob(job.detector, train[:MOST_REST_ROWS, own], train[:1, own], train[:0, own], job.levels[own])
+            index: TrainingJob(
+                job.detector, train[:MOST_REST_ROWS, own], train[:1, own], train[:0, own], job.levels[own]
+            )
             for index, (job, train, draft) in enumerate(zip(jobs, trains, drafts, strict=True))
             if len(own := draft.rest_columns)
         }

@@ -137,7 +137,8 @@ class Wording:
     def _span(self, column: int, low: float, high: float) -> str:
         """With enough digits to tell the two ends apart."""
         digits = int(np.clip(2.5 + np.log10(max(abs(low), abs(high)) / (high - low)), 2, 12)) if high > low else 12
-        return " to ".join(dict.fromkeys(self.text(column, each, digits) for each in (low, high)))
+        first, last = (self.text(column, each, digits) for each in (low, high))
+        return last if first == last else f"{first.removesuffix(' ' + last.rpartition(' ')[2])} to {last}"
 
     @cached_property
     def _features(self) -> list[Column | DateFeature]:

@@ -131,7 +131,7 @@ class Schema:
 
     def to_json(self) -> bytes:
         """Return the columns as JSON, for a model file."""
-        return json.dumps([asdict(part) for part in (*self.columns, *self.derived)]).encode()
+        return json.dumps([*map(asdict, self.columns), *map(asdict, self.derived)]).encode()
 
     def names(self, wanted: Collection[str]) -> list[str]:
         """Return the names of the columns that have one of the `wanted` roles."""
@@ -151,7 +151,7 @@ class Schema:
     @cached_property
     def sources(self) -> list[str]:
         """The column from which each column of a matrix comes."""
-        return [each.name for each in (*self.features, *self.derived)]  # type: ignore[attr-defined]
+        return [each.name for each in self.features] + [each.name for each in self.derived]
 
     @cached_property
     def date_formats(self) -> dict[str, str]:

@@ -126,7 +126,7 @@ def _numbers_documents(words: list[str], column: pa.ChunkedArray, missing: Colle
     if not (is_serial or words[-1] in DOCUMENT_WORDS):
         return False
     keys, rows = values.categories(values.filled_text(column, missing).drop_null())
-    together = np.count_nonzero(np.diff(rows)) < 1.1 * len(keys)
+    together = int(np.count_nonzero(np.diff(rows))) < 1.1 * len(keys)
     if len(keys) < 20 or len(keys) == len(rows):
         return False
     if is_document and (is_serial or together):
