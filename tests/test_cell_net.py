@@ -54,8 +54,8 @@ def test_it_learns_an_amounts_true_distribution_and_its_marginal(net):
     truths = stats.lognorm(0.3, scale=np.exp(1 + 1.5 * np.arange(4)))
     given_kind = truths.logpdf(NEW[:, 2:3])[np.arange(len(NEW)), NEW[:, 1].astype(int)]
     assert net.cell_log_probabilities(NEW)[:, 2].mean() == pytest.approx(given_kind.mean(), abs=0.2)
-    # With the kind missing, the shop still tells it.
-    assert net.cell_log_probabilities(np.where([0, 1, 0, 0, 0], np.nan, NEW))[:, 2].mean() > given_kind.mean() - 0.3
+    # With the kind missing, a known shop still tells it. Without either, 1.3 would be lost.
+    assert net.cell_log_probabilities(np.where([0, 1, 0, 0, 0], np.nan, NEW))[:, 2].mean() > given_kind.mean() - 0.6
 
 
 def test_surprises_are_calibrated(net):

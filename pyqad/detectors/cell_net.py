@@ -22,6 +22,7 @@ from pyqad.training.members import Member
 RARITY_DISCOUNT = 0.4  # so that a rare category counts for less than one which is as unlikely only in its row
 DOUBT = 0.2  # the more categories a column has, the more the network overrates its predictions of them
 NUMBERS_FIRST = 1.25  # where an amount and a category do not fit each other, the amount is more often the wrong one
+SUSPECTS = 3
 CLEAR_SURPRISE, NO_SURPRISE = 4.0, -10.0
 VISITS = 6  # to each training row, from which on the network knows it
 
@@ -159,7 +160,24 @@ class CellNet(NeuralDetector):
             blame[:, leader] += np.where(~follows & (surprises[:, leader] > CLEAR_SURPRISE), surprises[:, twin], 0)
             if not self._scaler.levels[twin]:
                 shared = follows & ~np.isnan(X[:, twin])
-                blame[shared, twin] = np.maximum(surprises[shared, twin], 0.99 * surprises[shared, leader])
+                blame[shared, twin] = np.maximum(surprises[shared, twin], (1 - 1e-9) * surprises[shared, leader])
+        together = np.where(self._measured()[order], leaders, order)[order.argsort()]
+        return self._corroborated(X, blame, together)
+
+    def _corroborated(self, X: NDArray, blame: NDArray, together: NDArray) -> NDArray:
+        """Of cells that contradict each other, blame less the one without which the row would still be surprising.
+
+        Columns with the same number in `together` are hidden together.
+        """
+        suspects = np.argsort(-blame, 1, "stable")[:, :SUSPECTS]
+        clear = np.take_along_axis(blame, suspects, 1) > CLEAR_SURPRISE
+        rows, ranks = np.nonzero(clear & (clear.sum(1, keepdims=True) > 1))
+        if len(rows):
+            hidden, left = together == together[suspects[rows, ranks], None], np.full(suspects.shape, np.inf)
+            left[rows, ranks] = soft_maximum(self._surprises(np.where(hidden, np.nan, X[rows])))
+            excess = np.zeros(X.shape)
+            np.maximum.at(excess, rows, hidden * (left[rows, ranks] - left[rows].min(1))[:, None])
+            blame = np.maximum(blame - excess, blame / 2)
         return blame
 
     def _likeliest(self, X: NDArray) -> NDArray:
