@@ -19,6 +19,7 @@ _HOMES = {
     "Dataset": "pyqad.data.datasets",
     "load_dataset": "pyqad.studies.datasets",
     "uniform_anomalies": "pyqad.data.datasets",
+    "make_ensembles": "pyqad.store.ensembles",
     "study": "pyqad.study_api",
     "read_results": "pyqad.store.folder",
     "read_arrays": "pyqad.store.folder",

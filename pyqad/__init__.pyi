@@ -28,6 +28,7 @@ from pyqad.errors import FitError as FitError
 from pyqad.loading import load as load
 from pyqad.protocol import Detector as Detector
 from pyqad.protocol import fit_many as fit_many
+from pyqad.store.ensembles import make_ensembles as make_ensembles
 from pyqad.store.folder import read_arrays as read_arrays
 from pyqad.store.folder import read_results as read_results
 from pyqad.studies.datasets import load_dataset as load_dataset

@@ -10,3 +10,4 @@ RETRY_HINT = (
 )
 THREE_WAY, ONE_CLASS = SPLITS = ("three-way", "one-class")
 ONE_CLASS_ROWS = 100_000  # the most training rows of the published one-class studies
+ENSEMBLE_SUFFIX = "-ensemble"  # of the name of a model whose runs are combined

@@ -38,6 +38,13 @@ def label_runs(runs: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
     notes += version_notes
     for note in notes:
         warnings.warn(note, stacklevel=3)
+    if "scaling" in runs and {"train", "upstream"} <= set(runs["scaling"]):
+        leaking = ", ".join(sorted(set(runs.loc[runs["scaling"] == "upstream", "method"])))
+        warnings.warn(
+            f"this comparison is not fair: {leaking} ran on GenerativeAD.jl's scaling, which leaks the labels, and the "
+            "other methods did not. To compare them, run those with --host generativead --scaling upstream",
+            stacklevel=3,
+        )
     if names := differently_split(runs):
         warnings.warn(f"the methods were not run on the same splits of {', '.join(names)}", stacklevel=3)
     return runs, notes

@@ -245,7 +245,7 @@ class Calibrator:
             )
             return nest("rows", self.rows._asdict()) | nest("options", options)
         parts: dict[str, Any] = {"ranking": self._ranking, "known": self._known, "fences": self._fences}
-        state = {"fence_scores": self._fence_scores, "groups": self._groups}
+        state: State = {"fence_scores": self._fence_scores, "groups": self._groups}
         for name, part in parts.items():
             state |= nest_fields(name, part)
         return state

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pyqad.scaling import Scaler
 
 QUANTILES = (0.02, 0.15, 0.35, 0.5, 0.65, 0.85, 0.98)
-SUSPECTS = 6  # the cells of a row that are tried
+SUSPECTS = 4  # the cells of a row that are tried
 TWINS = 0.98  # columns with this correlation move together
 RIDGE = 1e-3
 CHUNK_CELLS = 4_000_000
@@ -49,7 +49,7 @@ class Explainer:
             return ((X - self.mean) / self.scale).clip(-1e6, 1e6)
 
     def explain(self, score: Callable[[NDArray], NDArray], X: NDArray) -> NDArray:
-        step = max(1, CHUNK_CELLS // (len(self.quantiles) * X.shape[1]))
+        step = max(1, CHUNK_CELLS // (2 * SUSPECTS * X.shape[1]))
         chunks = np.split(X.astype(np.float64), range(step, len(X), step))
         return np.concatenate([self._gains(score, rows) for rows in chunks])
 
@@ -61,27 +61,27 @@ class Explainer:
         every, middle = np.arange(len(rows))[:, None], len(self.quantiles) // 2
         leaders = self.leaders if len(self.leaders) else np.arange(rows.shape[1])
 
-        def best_with(columns: NDArray, values: NDArray, together: bool) -> NDArray:
-            chosen = leaders == leaders[columns] if together else np.arange(rows.shape[1]) == columns
-            variants = np.where(chosen, values, rows)
-            return score(variants.reshape(-1, rows.shape[1])).reshape(-1, len(rows)).max(0)[:, None]
+        def scores_of(variants: NDArray) -> NDArray:
+            """Rows × variants, from variants × rows × features."""
+            return score(variants.reshape(-1, rows.shape[1])).reshape(-1, len(rows)).T
 
         predicted, scaled = self.predict(rows), self._scaled(rows)
         suspicion = np.maximum(np.abs(scaled), np.abs(scaled - self._scaled(predicted)) / self.errors)
+        suspects = np.argsort(-suspicion, axis=1, kind="stable")[:, :SUSPECTS]
         alone, with_twins = np.full((2, *rows.shape), -np.inf)
-        for columns in np.argsort(-suspicion, axis=1, kind="stable")[:, :SUSPECTS].T[..., None]:
-            alone[every, columns] = best_with(columns, predicted, False)
-            with_twins[every, columns] = best_with(columns, self.quantiles[middle], True)
+        single, joint = suspects.T[..., None] == np.arange(rows.shape[1]), leaders[suspects.T, None] == leaders
+        variants = [rows[None], np.where(single, predicted, rows), np.where(joint, self.quantiles[middle], rows)]
+        own, *tried = np.split(scores_of(np.concatenate(variants)), [1, 1 + suspects.shape[1]], 1)
+        alone[every, suspects], with_twins[every, suspects] = tried
         culprits = np.maximum(alone, with_twins).argmax(1)[:, None]
-        tried = best_with(culprits, np.delete(self.quantiles, middle, 0)[:, None], True)
-        with_twins[every, culprits] = np.maximum(with_twins[every, culprits], tried)
-        own = score(rows)[:, None]
+        others = np.where(leaders[culprits] == leaders, np.delete(self.quantiles, middle, 0)[:, None], rows)
+        with_twins[every, culprits] = np.maximum(with_twins[every, culprits], scores_of(others).max(1, keepdims=True))
         alone, with_twins = np.maximum(alone - own, 0), np.maximum(with_twins - own, 0)
         for leader in np.unique(leaders[leaders != np.arange(len(leaders))]):
             twins = leaders == leader
-            joint = with_twins[:, twins].max(1, keepdims=True)
+            best = with_twins[:, twins].max(1, keepdims=True)
             # Where mending one of them does nearly as much, they have not moved together.
-            with_twins[:, twins] = joint * (joint > 1.5 * alone[:, twins].max(1, keepdims=True))
+            with_twins[:, twins] = best * (best > 1.5 * alone[:, twins].max(1, keepdims=True))
         return np.maximum(alone, with_twins)
 
 

@@ -26,7 +26,7 @@ from pyqad.tables import periods
 from pyqad.tables.cells import Cells, name_key, quoted_list
 from pyqad.tables.mixed import MixedPipeline
 from pyqad.tables.preprocessing import TablePipeline, TrainingJob
-from pyqad.tables.schema import roles, values
+from pyqad.tables.schema import roles
 from pyqad.tables.schema.columns import Schema
 from pyqad.tables.schema.labels import training_labels, validation_anomalies
 from pyqad.tables.scoring import Scoring
@@ -207,7 +207,11 @@ class TableDetector(ValidatingDetector):
         normal = normal[rng.permutation(len(normal))]
         self.seed_ = int(rng.randint(2**31))
         detector = self._new_detector()
-        times, groups = self._blocks(cells, normal, rng)
+        given, times = self._time_given(cells), None
+        self.time_ = ""
+        if given or self.time is None:
+            self.time_, times = periods.by_time(cells, normal, self.schema_, given)
+        groups = None if self.group is None else periods.by_group(cells, normal, self.group, rng)
         rows, measured = rows[normal], self._measured()
         self.wander_ = rows[:0] if times is None else periods.wander(rows, times, measured)
         self.usual_, self.baseline_ = Usual.fit(rows, ~measured), Baseline.fit(rows, ~measured)
@@ -244,26 +248,6 @@ class TableDetector(ValidatingDetector):
 
     def _time_given(self, cells: Cells) -> str | None:
         return None if self.time is None or (self.time.lower() == NO_TIME and not cells.find(self.time)) else self.time
-
-    def _blocks(self, cells: Cells, rows: NDArray, rng: np.random.RandomState) -> tuple[NDArray | None, NDArray | None]:
-        """Number these rows by their block of time and by their block of groups, where the table has those."""
-        schema, times, groups = self.schema_, None, None
-        if (name := self._time_given(cells)) is not None:
-            name = cells.require(name)
-            moments = {name: periods.read_times(cells, name, schema.missing)}
-        else:
-            moments = schema.moments(cells) if self.time is None else {}
-            name = periods.guess_time(moments, schema.date_formats)
-        self.time_ = name or ""
-        if name is not None:
-            times = periods.blocks_of_time(moments[name].universal[rows])
-        if self.group is not None:
-            keys, numbers = values.categories(cells.table[cells.require(self.group)])
-            groups = periods.blocks_of_groups(np.unique(keys, return_inverse=True)[1][numbers[rows]], rng)
-        for what, blocks in ((self.time, times), (self.group, groups)):
-            if what is not None and blocks is not None and blocks.max() < 2:
-                raise ValueError(f"{what!r} must divide the normal rows into at least three parts of similar size")
-        return times, groups
 
     def _validation_rows(self, validation: Cells, training: Cells, labels: NDArray) -> tuple[NDArray, NDArray]:
         """Split `X_val` into its normal rows and the anomalies that its label column marks."""

@@ -5,7 +5,7 @@ later rows, which have no such neighbours, for anomalies.
 """
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +15,8 @@ from pyqad.detectors.calibration import FOLDS
 from pyqad.detectors.partition import Partition, stopping_rows
 from pyqad.scaling import SAMPLE_ROWS, thin
 from pyqad.tables.cells import Cells
-from pyqad.tables.schema import dates, roles
+from pyqad.tables.schema import dates, roles, values
+from pyqad.tables.schema.columns import Schema
 
 BLOCKS = 20
 MIN_TIMED_ROWS = 100
@@ -25,7 +26,25 @@ WANDERING = 0.1  # the variance between a column's blocks, as a share of that wi
 WANDER_FACTOR = 7.0  # a steady trend goes five of its standard deviations from the middle in the next period
 
 
-def guess_time(moments: Mapping[str, dates.Moments], forms: Mapping[str, str]) -> str | None:
+def by_time(cells: Cells, rows: NDArray, schema: Schema, given: str | None) -> tuple[str, NDArray | None]:
+    """Return the column that is the time, or "", and the block of each of these rows."""
+    if given is None:
+        name = _guessed_time(moments := schema.moments(cells), schema.date_formats)
+        return ("", None) if name is None else (name, _blocks(moments[name].universal[rows]))
+    data = cells.table[name := cells.require(given)]
+    if not (form := dates.find_format(roles.sample(data, schema.missing))[0]):
+        raise ValueError(f"{name!r} cannot put the rows in order, as it holds neither dates nor numbers")
+    return name, _checked(_blocks(dates.read(data, form, schema.missing).universal[rows]), name)
+
+
+def by_group(cells: Cells, rows: NDArray, name: str, rng: np.random.RandomState) -> NDArray:
+    """Deal the groups of a column at random into blocks, and return the block of each of these rows."""
+    keys, numbers = values.categories(cells.table[cells.require(name)])
+    groups = np.unique(keys, return_inverse=True)[1][numbers[rows]]
+    return _checked(_blocks(rng.permutation(groups.max() + 1)[groups].astype(float)), name)
+
+
+def _guessed_time(moments: Mapping[str, dates.Moments], forms: Mapping[str, str]) -> str | None:
     """Return the date column by which the rows are sorted, or else the first that spans a few years at most."""
     recent = []
     for name, (local, times, _) in moments.items():
@@ -40,26 +59,15 @@ def guess_time(moments: Mapping[str, dates.Moments], forms: Mapping[str, str]) -
     return recent[0] if recent else None
 
 
-def read_times(cells: Cells, name: str, missing: Collection[str]) -> dates.Moments:
-    """Read the column that the user has named as the time."""
-    form = dates.find_format(roles.sample(cells.table[name], missing))[0]
-    if not form:
-        raise ValueError(
-            f"{cells.source}: {name!r} cannot put the rows in order, as it holds neither dates nor numbers"
-        )
-    return dates.read(cells.table[name], form, missing)
-
-
-def blocks_of_time(times: NDArray) -> NDArray:
-    """Number the rows by up to `BLOCKS` periods of about equally many. A row with no time joins the one before it."""
-    known = ~np.isnan(times)
-    times = times[np.maximum.accumulate(np.where(known, np.arange(len(times)), known.argmax()))]
+def _blocks(times: NDArray) -> NDArray:
+    """Number the rows by up to `BLOCKS` periods of about equally many. Rows with no time come last."""
     return np.unique(np.sort(times).searchsorted(times) * BLOCKS // len(times), return_inverse=True)[1]
 
 
-def blocks_of_groups(groups: NDArray, rng: np.random.RandomState) -> NDArray:
-    """Deal the groups at random into up to `BLOCKS` blocks of about equally many rows."""
-    return blocks_of_time(rng.permutation(groups.max() + 1)[groups].astype(float))
+def _checked(blocks: NDArray, name: str) -> NDArray:
+    if blocks.max() < 2:
+        raise ValueError(f"{name!r} must divide the normal rows into at least three parts of similar size")
+    return blocks
 
 
 def partition(rows: NDArray, blocks: NDArray, fraction: float, most_stopping: int) -> Partition:

@@ -156,5 +156,6 @@ class Wording:
 
 
 def _number(value: float, digits: int) -> str:
+    digits = min(digits, max(7, len(f"{abs(value):.2f}") - 1))  # an amount keeps its cents, and nothing needs more
     rounded = float(f"{value:.{digits}g}") + 0.0
     return f"{rounded:,.12g}" if abs(rounded) >= 10_000 or not float(rounded).is_integer() else f"{rounded:.0f}"

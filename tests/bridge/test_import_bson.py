@@ -94,7 +94,7 @@ def test_repeats_are_runs_of_their_own_and_are_imported_once(tmp_path):
 
 @pytest.mark.parametrize(
     "content",
-    [b"", result()[:-40], b"\xff" * 99, bson.encode({"df": 1}), result(_backrefs=[{"tag": "backref", "ref": 1}])],
+    [b"", result()[:-40], b"\xff" * 99, bson.encode({"notes": 1}), result(_backrefs=[{"tag": "backref", "ref": 1}])],
     ids=["empty", "cut short", "noise", "no result", "cyclic"],
 )
 def test_a_damaged_file_is_named_and_the_rest_are_imported(tmp_path, content):
@@ -143,3 +143,44 @@ def test_nan_scores_make_a_failed_run(tmp_path, scores):
 def test_a_folder_without_results_is_an_error(tmp_path, capsys):
     assert main(["import", str(tmp_path), "--out", str(tmp_path / "out")]) == 1
     assert "no BSON result files" in capsys.readouterr().err
+
+
+def test_real_files_of_five_experiments_stay_apart(reference_folder, tmp_path):
+    import_results(reference_folder / "layouts", tmp_path)
+    assert set(pyqad.read_results(tmp_path)[["modelname", "interval", "dataset", "scaling"]].itertuples(False)) == {
+        ("native-knn", "", "iris", "upstream"),
+        ("native-knn-ensemble", "", "iris", "upstream"),
+        ("MAF-ensemble", "0.05:0.1", "iris", "train"),
+        ("native-knn", "", "MNIST class 1 leave-one-in", "upstream"),
+        ("native-knn", "", "MNIST class 1 leave-one-out", "upstream"),
+    }
+    with pytest.warns(UserWarning, match="not fair: native-knn, native-knn-ensemble ran on"):
+        pyqad.select(pyqad.read_results(tmp_path))
+
+
+def test_importing_again_renames_runs_that_were_merged(reference_folder, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("pyqad.bridge.importing.layouts.Layout.applied", lambda _, identity, __: identity)
+        import_results(reference_folder / "layouts", tmp_path / "old")
+    assert import_results(reference_folder / "layouts", tmp_path / "old") == Imported(added=4, known=1)
+    assert import_results(reference_folder / "layouts", tmp_path / "old") == Imported(known=5)
+    import_results(reference_folder / "layouts", tmp_path / "new")
+    pd.testing.assert_frame_equal(
+        *(pyqad.read_results(tmp_path / each).drop(columns="retries") for each in ("old", "new"))
+    )
+
+
+def test_each_folder_is_an_experiment_even_for_a_copied_file_and_tables_are_skipped(tmp_path):
+    folders = {
+        "experiments/tabular": "native-MAF",
+        "experiments/tabular_clean_val_score": "native-MAF-clean_val_score",
+        "experiments/tabular_clean_val_default_contamination-0.05": "native-MAF-clean_val_default",
+        "experiments/images_mvtec_contamination-0.1": "native-MAF",
+        "experiments_bayes/tabular": "native-MAF-bayes",
+    }
+    files = {f"{folder}/MAF/iris/seed=1/a.bson": result() for folder in folders}
+    others = {"evaluation/tabular_eval.bson": bson.encode({"df": {"tag": "struct"}}), "loose/a.bson": result()}
+    counts, runs = imported(tmp_path, files | others)
+    assert counts == Imported(added=5, known=1)
+    assert dict(zip(runs["source"].str.extract("/in/(.*)/MAF/")[0], runs["modelname"], strict=True)) == folders
+    assert imported(tmp_path, {})[0] == Imported(known=6)

@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from tqdm.auto import tqdm
 
 from pyqad.bridge.generativead.result_tree import IDENTITY_ENTRY, MAKER_COLUMNS, result_files
 from pyqad.bridge.importing.julia_bson import Document, Struct
+from pyqad.bridge.importing.layouts import PLACE, Layout
 from pyqad.bridge.locations import Location
 from pyqad.digests import digest
 from pyqad.errors import describe
@@ -24,6 +26,8 @@ from pyqad.store.folder import Store
 from pyqad.store.reading import patiently
 
 BYTES_PER_PIECE = 16 << 20  # the runs read so far are stored whenever their files add up to this size
+SUMMARY_ENTRY = "df"  # upstream's tables of statistics have this, and are no results
+NAMING = ("modelname", "dataset", "interval", "scaling")
 # Decoding a damaged file can raise any of these.
 DAMAGE = (BSONError, ValueError, TypeError, LookupError, AttributeError, ArithmeticError)
 # The entries in which upstream's two-stage models and its ensembles keep the times of their first stage.
@@ -64,7 +68,8 @@ def import_results(source: Location, out: Location, *, progress: bool = False) -
     """
     paths, counts = result_files(Path(source)), Imported()
     with Store(out) as store:
-        known = set(store.intact_runs()["run_id"])
+        stored = store.intact_runs().reindex(columns=["run_id", "source", "retries", *NAMING]).fillna({"source": ""})
+        known = stored.set_index("run_id").to_dict("index")
         waiting: list[Record] = []
         size = 0
         for path in tqdm(paths, unit="file", disable=not progress):
@@ -75,16 +80,21 @@ def import_results(source: Location, out: Location, *, progress: bool = False) -
                 raise
             try:
                 document = Document(content)
-                identity, run_id = _identify(document, content, path)
-                if run_id in known:
+                if SUMMARY_ENTRY in document.keys():  # noqa: SIM118
+                    continue
+                identity, run_id = _identify(document, content, path, known)
+                earlier = known.get(run_id)
+                if earlier and all(earlier[name] == getattr(identity, name) for name in NAMING):
                     counts.known += 1
                     continue
-                waiting.append(_record(document, identity, run_id=run_id, source=str(path)))
+                # A record with more retries replaces one that was stored under the name of another experiment.
+                retries = earlier["retries"] + 1 if earlier else 0
+                waiting.append(_record(document, identity, run_id=run_id, source=str(path), retries=retries))
             except DAMAGE as error:
                 warnings.warn(f"skipped {path}, which is damaged or no result: {describe(error):.200}", stacklevel=2)
                 counts.damaged += 1
                 continue
-            known.add(run_id)
+            known[run_id] = {name: waiting[-1].row[name] for name in ("source", "retries", *NAMING)}
             counts.added += 1
             if (size := size + len(content)) >= BYTES_PER_PIECE:
                 store.add(waiting)
@@ -93,8 +103,8 @@ def import_results(source: Location, out: Location, *, progress: bool = False) -
     return counts
 
 
-def _identify(document: Document, content: bytes, path: Path) -> tuple[Identity, str]:
-    """Return the identity and the id of the run in a file."""
+def _identify(document: Document, content: bytes, path: Path, known: Mapping[Any, Any]) -> tuple[Identity, str]:
+    """Return the identity and the id of the run in a file. `known` has the stored runs by their ids."""
     if ours := document.get(IDENTITY_ENTRY):
         identity = Identity(**json.loads(ours))
         return identity, identity.run_id
@@ -116,7 +126,11 @@ def _identify(document: Document, content: bytes, path: Path) -> tuple[Identity,
         split="",
     )
     # The id covers the content, because upstream may run the same settings twice. It then renames the older file.
-    return identity, digest(identity.run_id, hashlib.sha256(content).hexdigest())
+    run_id, layout = digest(identity.run_id, hashlib.sha256(content).hexdigest()), Layout.of(path)
+    if run_id in known and (first := Layout.of(Path(known[run_id]["source"]))) != layout:
+        # Upstream copies some files into the folders of other experiments. A copy elsewhere tells nothing new.
+        run_id, layout = (digest(run_id, *layout), layout) if PLACE.search(path.as_posix()) else (run_id, first)
+    return layout.applied(identity, "ensemble_files" in document.keys()), run_id  # noqa: SIM118
 
 
 def _record(document: Document, identity: Identity, **columns: Any) -> Record:

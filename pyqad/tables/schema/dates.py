@@ -32,6 +32,8 @@ ZONE = r"(:\d\d(?:\.\d+)?) ?(?:Z|UTC|[+-]\d\d(?::?\d\d)?)$"
 READABLE = 0.9  # the share of a column's cells that its format must read
 # The training rows must span so many days, or a later row would have a new hour or weekday as a matter of course.
 DAYS_FOR_HOURS, DAYS_FOR_WEEKDAYS = 3, 14
+# How numbers count time, as their range, their value in 1970 and their unit: a spreadsheet's days, and Unix time.
+COUNTS = ((*roles.SERIAL_DAYS, roles.SERIAL_DAYS[0], DAY), (5e8, 3e9, 0, 1), (5e11, 3e12, 0, 1e-3))
 LEVELS = {"hour": 24, "weekday": 7, "gap": 0}
 
 
@@ -112,10 +114,12 @@ def _read(text: pa.ChunkedArray, form: str) -> Moments:
     filled = text.is_valid().to_numpy()
     if form == COUNTED:
         counts = values.numbers(text, ".", "", ())[0]
-        in_days = (counts > roles.SERIAL_DAYS[0]) & (counts < roles.SERIAL_DAYS[1])
-        # Any other count only puts the rows in order.
-        local = np.where(in_days, np.rint((counts - roles.SERIAL_DAYS[0]) * DAY), np.nan)
-        return Moments(local, local if in_days[filled].all() else counts, filled & np.isnan(counts))
+        known, unread = counts[~np.isnan(counts)], filled & np.isnan(counts)
+        for first, last, zero, unit in COUNTS:
+            if len(known) and first < np.median(known) < last:
+                seconds = np.round((counts - zero) * unit, 3)
+                return Moments(seconds, seconds, unread)
+        return Moments(np.full(len(counts), np.nan), counts, unread)  # any other count only puts the rows in order
     encoded = text.fill_null("").combine_chunks().dictionary_encode()
     cells, rows = encoded.dictionary, encoded.indices.to_numpy()
     universal = local = _seconds(cells.to_numpy(zero_copy_only=False), form)[rows]
@@ -152,5 +156,6 @@ def features_of(moments: Mapping[str, Moments], forms: Mapping[str, str]) -> lis
         days = np.diff(np.quantile(local, [0.01, 0.99]))[0] / DAY
         many_days = days >= DAYS_FOR_HOURS or (forms[name] in CLOCKS and days > 0.25 and not roles.is_sorted(local))
         features += [DateFeature("hour", name)] * bool(many_days and len(np.unique(local % DAY)) > 2)
-        features += [DateFeature("weekday", name)] * bool(days >= DAYS_FOR_WEEKDAYS)
+        monthly = np.diff(np.unique(local)).min() >= 28 * DAY
+        features += [DateFeature("weekday", name)] * bool(days >= DAYS_FOR_WEEKDAYS and not monthly)
     return features

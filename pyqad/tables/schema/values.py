@@ -138,9 +138,14 @@ def _holds(text: pa.ChunkedArray, character: str) -> bool:
     return bool(pc.any(pc.match_substring(text, character)).as_py())
 
 
+def _is_plain(text: pa.ChunkedArray) -> bool:
+    """Whether there are only bare numbers. This quick test matters if a table has thousands of columns."""
+    return not matches(text, "[^-+0-9.,e]").any()
+
+
 def units(text: pa.ChunkedArray) -> dict[str, int]:
     """Count how many of these cells have each currency or unit."""
-    if not matches(text, "[^-+0-9.,e]").any():  # this quick test matters if a table has thousands of columns
+    if _is_plain(text):
         return {}
     parts = pc.extract_regex(text.filter(matches(text, QUANTITY)), QUANTITY).flatten()
     found = pc.utf8_trim_whitespace(pc.binary_join_element_wise(*parts, pa.scalar(" ", text.type)))
@@ -169,8 +174,7 @@ def shared_prefix(text: pa.ChunkedArray, *, amounts_only: bool = False) -> str:
     With `amounts_only`, the numbers must also vary and look like money, with cents or thousands commas. That tells
     "Tk 12.50" from a code such as "INV 1042".
     """
-    prefixed = matches(text, PREFIXED)
-    if not prefixed.any():
+    if _is_plain(text) or not (prefixed := matches(text, PREFIXED)).any():
         return ""
     prefixes, digits = pc.extract_regex(text.filter(prefixed), PREFIXED).flatten()
     prefix, count = Counter(map(str.strip, prefixes.to_pylist())).most_common(1)[0]
