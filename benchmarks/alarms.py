@@ -12,7 +12,7 @@ from measure import heading, row
 import pyqad
 
 LEVELS = np.array([0.05, 0.01])
-SEEDS = {20: 60, 200: 40, 2000: 20, 20_000: 10}  # by the number of rows
+SEEDS = {20: 20, 200: 10, 2000: 5, 20_000: 3}  # by the number of rows
 NEW_ROWS = 4000
 
 

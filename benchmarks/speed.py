@@ -33,7 +33,8 @@ AFFINE_CASES = [  # Each case has the features, the width, the linear layers, th
 
 def fit_stack(kind, problem, members, steps, **settings):
     """Fit `members` detectors together. Return the seconds per member, and the detectors."""
-    settings = {"max_iter": steps, "patience": None, "noise": 0.0} | settings
+    settings = {"max_iter": steps, "patience": None, "noise": 0.0, "schedule": "constant"} | settings
+    settings |= {"warp": 0.0} if hasattr(kind, "warp") else {}  # the peers have no map of the columns
     detectors = [kind(random_state=seed, **settings) for seed in range(members)]
     fit = partial(pyqad.fit_many, detectors, [problem.train] * members, [problem.validation] * members)
     return timed(fit)[0] / members, detectors

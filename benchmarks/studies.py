@@ -26,6 +26,7 @@ from pyqad.evaluation.records import PARTS, Identity, Record, Scored, scored_rec
 from pyqad.intervals import as_interval, kept_ranks
 from pyqad.scaling import whitening
 from pyqad.store.folder import Store
+from pyqad.warping import WarpedScaler
 
 COMMAND = [sys.executable, "-m", "pyqad"]
 
@@ -33,21 +34,24 @@ COMMAND = [sys.executable, "-m", "pyqad"]
 def zuko_run(dataset, seed, interval, config, device):
     """Do one run as a plain loop over zuko, and return its validation AUC and test AUC.
 
-    It uses our configuration, warm-up and reference measure.
+    It uses our configuration, map of the columns, warm-up and reference measure.
     """
     torch.set_num_threads(1)
     train, validation, test = split_dataset(pyqad.load_dataset(dataset), seed).standardised().parts
     ours = pyqad.MAF(**json.loads(config))
     assert ours.patience is None
     build = partial(Zuko, "MAF", ours.nflows, ours.hdim, ours.nlayers)
-    peer = Peer(build, train.X, lr=ours.lr, batchsize=ours.batchsize, seed=seed, device=device)
+    scaler = WarpedScaler.fit(train.X, ours.warp)
+    rows, noise = scaler.for_training(train.X, np.random.default_rng(seed)), ours._recipe(*train.X.shape).noise
+    peer = Peer(build, rows, lr=ours.lr, batchsize=ours.batchsize, seed=seed, device=device)
     ranks = kept_ranks(as_interval(interval), ours.batchsize)
-    peer.train(ours.max_iter // 2, noise=ours.noise)
-    peer.train(ours.max_iter // 2, lambda scores: -scores.sort().values[ranks.start : ranks.stop].mean(), ours.noise)
+    peer.train(ours.max_iter // 2, noise=noise)
+    peer.train(ours.max_iter // 2, lambda scores: -scores.sort().values[ranks.start : ranks.stop].mean(), noise)
 
     def anomaly_score(X):
-        reference = student_log_density(X @ whitening(train.X, ours.reference_power))
-        return ours.reference * reference - np.nan_to_num(peer.score_samples(X), nan=-1e30)
+        X, log_determinant = scaler.transform(X)
+        reference = ours.reference * student_log_density(X @ whitening(rows, ours.reference_power))
+        return reference - ours.jacobian * log_determinant - np.nan_to_num(peer.score_samples(X), nan=-1e30)
 
     return [compute_metrics(anomaly_score(X), y)["auc"] for X, y in (validation, test)]
 

@@ -45,7 +45,7 @@ STACKED = DENSITIES | {
     "svdd-soft": (pyqad.DeepSVDD, {"hdim": 8, "zdim": 4, "objective": "soft-boundary", "ae_iters": 5}),
     "autoencoder": (pyqad.Autoencoder, {"hdim": 8}),
     "pca": (pyqad.PCA, {}),
-    "cellnet": (pyqad.CellNet, {"hdim": 8}),
+    "cellnet": (pyqad.CellNet, {"hdim": 8, "noise": 0.02}),  # without noise, a row that is drawn twice ties
 }
 # One setting of each class, for any number of features.
 PLAIN = [

@@ -99,12 +99,13 @@ def oddbench(load):
 
 
 def ovrbench(load):
-    """Do the same on the sets of OvRBench on which nothing was chosen."""
-    yield one_class([each for each in load("ovrbench") if not is_for_tuning(each.name)], UNTUNED)
+    """These are the sets of OvRBench on which nothing was chosen."""
+    sets = [each for each in load("ovrbench") if not is_for_tuning(each.name)]
+    yield one_class(sets, {"AutoDetector": "auto", "1-NN": "knn"})
 
 
 def held_back(load):
-    """Do the same on the sets that judge the defaults. Choose nothing by what this gives."""
+    """These are the sets that judge the defaults. Choose nothing by what this gives."""
     sets = load("oddbench-held-back")
     for rate in (0.0, 0.05):
         yield one_class(sets, UNTUNED, contamination=rate)

@@ -66,7 +66,8 @@ class Explainer:
             return score(variants.reshape(-1, rows.shape[1])).reshape(-1, len(rows)).T
 
         predicted, scaled = self.predict(rows), self._scaled(rows)
-        suspicion = np.maximum(np.abs(scaled), np.abs(scaled - self._scaled(predicted)) / self.errors)
+        misses = np.square((scaled - self._scaled(predicted)) / self.errors)
+        suspicion = np.maximum(np.square(scaled), misses)
         suspects = np.argsort(-suspicion, axis=1, kind="stable")[:, :SUSPECTS]
         alone, with_twins = np.full((2, *rows.shape), -np.inf)
         single, joint = suspects.T[..., None] == np.arange(rows.shape[1]), leaders[suspects.T, None] == leaders
@@ -77,6 +78,10 @@ class Explainer:
         others = np.where(leaders[culprits] == leaders, np.delete(self.quantiles, middle, 0)[:, None], rows)
         with_twins[every, culprits] = np.maximum(with_twins[every, culprits], scores_of(others).max(1, keepdims=True))
         alone, with_twins = np.maximum(alone - own, 0), np.maximum(with_twins - own, 0)
+        # Under a normal density, gains are in proportion to the misses. Other cells get the lowest rate of any suspect.
+        missed = misses[every, suspects]
+        rates = np.where(missed > 0.1, alone[every, suspects] / np.maximum(missed, 0.1), np.inf).min(1, keepdims=True)
+        alone = np.where(single.any(0), alone, misses * np.nan_to_num(rates, posinf=0))
         for leader in np.unique(leaders[leaders != np.arange(len(leaders))]):
             twins = leaders == leader
             best = with_twins[:, twins].max(1, keepdims=True)

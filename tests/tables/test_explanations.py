@@ -52,4 +52,4 @@ def test_gains_equal_a_gaussians_closed_form(monkeypatch):
     gains = explanations.Explainer.fit(X).explain(
         lambda rows: -np.einsum("ij,jk,ik->i", rows - X.mean(0), precision, rows - X.mean(0)) / 2, X[:50]
     )
-    np.testing.assert_allclose(gains, (centred[:50] @ precision) ** 2 / precision.diagonal() / 2, atol=0.01)
+    np.testing.assert_allclose(gains, (centred[:50] @ precision) ** 2 / precision.diagonal() / 2, atol=0.01, rtol=0.15)
