@@ -95,7 +95,6 @@ def oddbench(load):
     sets = load("oddbench-development")
     for rate in (0.0, 0.05):
         yield one_class(sets, UNTUNED, contamination=rate)
-    yield one_class([each for each in sets if not is_for_tuning(each.name)], {"LUNAR": "lunar"})
 
 
 def ovrbench(load):

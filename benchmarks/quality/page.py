@@ -17,8 +17,8 @@ HEADLINES = [  # A line is left out until its experiment has run.
     ("OddBench, held-back half", "held_back", 0.0, "5-NN"),
     ("OddBench, held-back half, 5% contaminated", "held_back", 0.05, "IForest"),
     ("ADBench", "adbench", 0.0, "1-NN"),
-    ("OddBench", "oddbench", 0.0, "5-NN"),
-    ("OddBench, 5% contaminated", "oddbench", 0.05, "IForest"),
+    ("OddBench, unseen third", "oddbench", 0.0, "5-NN"),
+    ("OddBench, unseen third, 5% contaminated", "oddbench", 0.05, "IForest"),
     ("OvRBench", "ovrbench", 0.0, "1-NN"),
 ]
 
@@ -60,8 +60,8 @@ def headline(summaries):
 
 
 def baselines(table):
-    """Give every method's means on the unseen third."""
-    means = unseen(table).groupby(["contamination", "measure"]).mean()
+    """Give every method's means on the whole development half."""
+    means = table.groupby(["contamination", "measure"]).mean()
     names = {"auc": "AUC", "ap": "Average precision"}
     columns = {
         names[measure] + (", contaminated" if rate else ""): means.loc[rate, measure]
