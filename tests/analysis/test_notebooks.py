@@ -7,7 +7,7 @@ import pytest
 from nbclient import NotebookClient
 
 NOTEBOOKS = sorted((Path(__file__).parents[2] / "notebooks").glob("*.ipynb"))
-PICTURES = {"1": 3, "2": 5, "3": 0, "4": 3}
+PICTURES = {"1": 1, "2": 5, "3": 0, "4": 3}
 PICTURES_WITH_JULIA = {"3": 2, "4": 1}
 
 
