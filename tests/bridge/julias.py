@@ -34,7 +34,7 @@ def require(julia):
 def installation(variable, what):
     """The environment after sourcing the shell file that `variable` names."""
     if not os.environ.get(variable):
-        pytest.skip(f"needs {what}: set {variable} (docs/bridge.md)")
+        pytest.skip(f"needs {what}: set {variable} (docs/julia-setup.md)")
     command = ["bash", "-c", 'set -a; . "$0" >&2; env -0', os.environ[variable]]
     listed = subprocess.run(command, env=environment(), check=True, stdout=subprocess.PIPE, text=True).stdout
     return dict(entry.split("=", 1) for entry in listed.split("\0") if entry)
