@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 # PyTorch's CPU allocator, CUDA and its libraries all raise a RuntimeError, and only the text tells the cause.
 LACK_OF_MEMORY = ("can't allocate memory", "not enough memory", "out of memory", "bad_alloc", "alloc_failed")
@@ -15,7 +16,10 @@ class FitError(RuntimeError):
 
 
 class RecordingError(Exception):
-    """A training step has been taken, but could not be recorded for replaying."""
+    """Kernels have run and given `result`, but could not be recorded for replaying."""
+
+    def __init__(self, result: Any) -> None:
+        self.result = result
 
 
 def describe(error: BaseException) -> str:

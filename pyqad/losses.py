@@ -29,8 +29,8 @@ class QuantileLoss:
 
     def __init__(self, intervals: Sequence[Interval], rows: int, like: Tensor) -> None:
         spans = [kept_ranks(interval, rows) for interval in intervals]
-        first = torch.tensor([[span.start] for span in spans], device=like.device)
-        count = torch.tensor([[len(span)] for span in spans], device=like.device)
+        bounds = torch.tensor([[[span.start], [len(span)]] for span in spans])
+        first, count = bounds.to(like.device, non_blocking=True).unbind(1)
         position = torch.arange(max(map(len, spans)), device=like.device)
         # Members that keep fewer rows than the others repeat their last one, with no weight.
         self._ranks = first + position.minimum(count - 1)

@@ -1,5 +1,6 @@
 """The protocol that every detector meets, ours or a user's, and how a host fits and reads such detectors."""
 
+import math
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -45,6 +46,8 @@ class Detector(Protocol):
 Factory = Callable[..., Detector]
 Space = Mapping[str, Sequence[Any]]  # the values that a search may give each hyperparameter
 D = TypeVar("D", bound=Detector)
+# With device="auto", work that takes one core less than this stays on the CPU. Starting a GPU takes about as long.
+GPU_PAYS_SECONDS = 3.0
 
 
 class Outcome(NamedTuple):
@@ -63,8 +66,9 @@ class Stacking(NamedTuple):
 
     key: Any  # detectors of one class with equal keys gain from one `fit_stack` call
     members: int  # the most that one call should take
-    cost: float  # a rough guess at its seconds, only to start long fits first
+    cost: float  # a rough guess at its seconds on one core, only to start long fits first
     training: Any = None  # detectors on the same rows share one training if this is equal and not None
+    arithmetic: float = math.inf  # the part of `cost` that a GPU would take over
 
 
 def attempt(fit: Callable[..., object], *args: Any, **kwargs: Any) -> Outcome:

@@ -188,7 +188,7 @@ def study(
             seeds=range(1, seeds + 1),
             contamination=float(contamination),
             time_limit=time_limit,
-            device=devices[0],
+            device="auto" if device == "auto" and devices[0] != "cpu" else devices[0],
         )
         return run_study(plan, search, ledger, devices, progress)
 

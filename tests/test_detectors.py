@@ -183,7 +183,7 @@ def test_one_members_warm_up_leaves_the_others_alone(name):
 def test_a_time_limit_leaves_half_of_the_time_to_the_interval(monkeypatch):
     clock = [0.0]
     step = Trainer._step
-    monkeypatch.setattr("pyqad.training.loop.time", SimpleNamespace(perf_counter=lambda: clock[0]))
+    monkeypatch.setattr("pyqad.training.lanes.time", SimpleNamespace(perf_counter=lambda: clock[0]))
     monkeypatch.setattr(Trainer, "_step", lambda *a: clock.__setitem__(0, clock[0] + 1) or step(*a))
 
     def fitted(**settings):
@@ -249,10 +249,10 @@ def test_a_model_too_large_for_memory_is_refused_before_it_is_built():
 def test_a_stack_that_runs_out_of_memory_is_halved(monkeypatch):
     from pyqad.training.loop import train
 
-    def cramped(members, shape):
+    def cramped(members, *others):
         if len(members) > 2:
             raise torch.OutOfMemoryError
-        train(members, shape)
+        return train(members, *others)
 
     monkeypatch.setattr("pyqad.detectors.neural.train", cramped)
     detectors = pyqad.fit_many([make("maf", max_iter=2) for _ in range(5)], [banana(30)] * 5)

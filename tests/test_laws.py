@@ -80,9 +80,7 @@ def test_a_member_of_a_stack_equals_the_same_fit_alone(name, monkeypatch):
     ]
     tables, validation = [banana(100, seed) for seed in range(3)], [banana(20 + seed, 9) for seed in range(3)]
     sizes = []
-    monkeypatch.setattr(
-        "pyqad.detectors.neural.train", lambda ms, shape: (sizes.append(len(ms)), loop.train(ms, shape))
-    )
+    monkeypatch.setattr("pyqad.detectors.neural.train", lambda *a: sizes.append(len(a[0])) or loop.train(*a))
     stacked = pyqad.fit_many([make(name, **common, **each) for each in settings], tables, validation)
     assert max(sizes) == (2 if name == "pca" else 3)
     for member, each, X, X_val in zip(stacked, settings, tables, validation, strict=True):

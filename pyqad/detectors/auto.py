@@ -164,7 +164,7 @@ class AutoDetector(ValidatingDetector):
     def stacking(self, rows: int, features: int) -> Stacking:
         self._validate_params()
         flow = self._flow(0).stacking(rows, features)
-        return Stacking(flow.key, flow.members, flow.cost + 3e-5 * rows, self._training())
+        return Stacking(flow.key, flow.members, flow.cost + 3e-5 * rows, self._training(), flow.arithmetic)
 
     def _training(self) -> Hashable:
         return tuple(value for name, value in self.get_params(deep=False).items() if name != "max_labels")

@@ -137,6 +137,13 @@ class StatefulDetector(BaseEstimator, ABC):
         self._set_own_state(state)
         self._mark_fitted()
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if self.__sklearn_is_fitted__() and str(state.get("device", "cpu")) not in ("cpu", "auto"):
+            from pyqad.training.devices import device_or_auto  # it imports PyTorch, which baselines do not need
+
+            self.device = device_or_auto(state["device"])
+
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_fitted_parameters")
 
@@ -490,10 +497,15 @@ class Memo(Generic[T]):
 
     def answer(self, X: NDArray, compute: Callable[[NDArray], T]) -> T:
         """`compute(X)`, which the caller must not change."""
-        if self.users < 2 or len(X) > MAX_REMEMBERED_ROWS:
+        if (self.users < 2 and not self._answers) or len(X) > MAX_REMEMBERED_ROWS:
             return compute(X)
-        key = hashlib.sha256(np.ascontiguousarray(X).data).digest(), X.dtype.str
-        if (answer := self._answers.get(key)) is None:
-            answer = compute(X)
-            self._answers = dict([*self._answers.items(), (key, answer)][-REMEMBERED_QUERIES:])
+        if (answer := self._answers.get(self._key(X))) is None:
+            self.remember(X, answer := compute(X))
         return answer
+
+    def remember(self, X: NDArray, answer: T) -> None:
+        self._answers = dict([*self._answers.items(), (self._key(X), answer)][-REMEMBERED_QUERIES:])
+
+    @staticmethod
+    def _key(X: NDArray) -> tuple[bytes, str]:
+        return hashlib.sha256(np.ascontiguousarray(X).data).digest(), X.dtype.str

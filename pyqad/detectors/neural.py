@@ -19,18 +19,27 @@ from pyqad.detectors.base import ValidatingDetector, checked_training_rows, chec
 from pyqad.detectors.model_files import State, nest, nest_fields, unnest
 from pyqad.detectors.partition import HoldOut, Partition, given_sizes
 from pyqad.detectors.repeats import Repeats
-from pyqad.detectors.scorer import Scorer
+from pyqad.detectors.scorer import Scorer, score_together
 from pyqad.detectors.training_table import Preparation, TrainingTable, scaler_from_state
-from pyqad.errors import FitError, is_lack_of_memory, lack_of_memory_as_fit_error
+from pyqad.errors import FitError, lack_of_memory_as_fit_error
 from pyqad.intervals import LIKELIHOOD, Interval, as_interval, kept_ranks
 from pyqad.models.base import Architecture
 from pyqad.models.layers import ACTIVATIONS
 from pyqad.protocol import Outcome, Space, Stacking
 from pyqad.scaling import SAMPLE_ROWS, thin, whitening
 from pyqad.sklearn_private import COUNT, COUNT_OR_ZERO, NON_NEGATIVE, POSITIVE, Range, StrOptions
-from pyqad.training.devices import default_torch_state, members_per_stack, require_memory, resolve_device
+from pyqad.training.devices import (
+    SECONDS_PER_PRODUCT,
+    default_torch_state,
+    floats_per_member,
+    members_per_stack,
+    require_memory,
+    resolve_device,
+)
+from pyqad.training.lanes import Lane, Waiting
 from pyqad.training.loop import train
 from pyqad.training.members import Member, Recipe, Shape
+from pyqad.training.schedule import Work, run_all
 
 A = TypeVar("A", bound=Architecture)
 ACTIVATION = StrOptions(set(ACTIVATIONS))
@@ -52,6 +61,8 @@ PUBLISHED_TRAINING: Space = {
 }
 PUBLISHED_DENSITY: Space = {**PUBLISHED_TRAINING, "warp": [0.0], "ranking": ["model"]}
 UNWATCHED_STEPS = 50  # between the checks of a fit that does not stop early, which only look for divergence
+# One call on a GPU takes stacks of any shapes, up to this many fits and this many of their weights.
+GPU_FITS, GPU_WEIGHTS = 512, 1 << 29
 NOISE_PER_CROWDING, LEAST_NOISE, MOST_NOISE = 0.7, 0.02, 0.5
 
 
@@ -94,7 +105,8 @@ class NeuralDetector(ValidatingDetector, ABC):
     init_seed : int or None
         A separate seed for the initial weights. If only one of this and `random_state` is given, it serves as both.
     device : str
-        Where the model runs: "cpu", "cuda", "cuda:N", or "auto" for a GPU if there is one.
+        Where the model runs: "cpu", "cuda", "cuda:N", or "auto". That takes a GPU, if there is one, for a fit or a
+        table that would keep a core busy for more than a few seconds.
     dtype : {"float32", "float64"}
         The precision of the weights.
 
@@ -157,13 +169,24 @@ class NeuralDetector(ValidatingDetector, ABC):
         """Tell a study's planner which fits on a table of this size can share a stack, and what one costs."""
         shape = self._shape(*given_sizes(rows, rows // 3), features)
         footprint = shape.architecture.footprint(features)
-        seconds_per_step = 1e-4 + 1e-10 * self.batchsize * footprint.products_per_row
-        return Stacking(
-            (shape, self._is_narrow()),
-            members_per_stack(footprint, self.batchsize, shape.device),
-            min(self.max_iter, 300 + rows) * seconds_per_step,
-            self._training(),
-        )
+        key: Hashable = shape, self._is_narrow()
+        members = members_per_stack(footprint, self.batchsize, shape.device)
+        if shape.device.type != "cpu":
+            key, members = shape.device, min(GPU_FITS, max(1, GPU_WEIGHTS >> footprint.parameters.bit_length()))
+        arithmetic = self._arithmetic_seconds(shape, rows)
+        return Stacking(key, members, 1e-4 * self._likely_steps(rows) + arithmetic, self._training(), arithmetic)
+
+    @staticmethod
+    def score_ahead(detectors: Sequence[NeuralDetector], tables: Sequence[Sequence[NDArray]]) -> None:
+        """Score each fitted detector's tables in stacks, where that pays, so that it has the answers when asked."""
+        score_together([detector.scorer_ for detector in detectors], tables)
+
+    def _likely_steps(self, rows: int) -> int:
+        return self.max_iter if self.patience is None else min(self.max_iter, 300 + rows)
+
+    def _arithmetic_seconds(self, shape: Shape, rows: int) -> float:
+        products = shape.batchsize * shape.architecture.footprint(shape.features).products_per_row
+        return SECONDS_PER_PRODUCT * self._likely_steps(rows) * products
 
     def _fitted_scorer(self) -> Scorer:
         self._require_fit()
@@ -183,7 +206,7 @@ class NeuralDetector(ValidatingDetector, ABC):
         shape = self._shape(1, 1, features)
         model = shape.architecture.build(torch.zeros(features, 1), np.random.default_rng(0)).to(shape.dtype)
         model.load_state_dict({name: torch.from_numpy(array) for name, array in unnest("weights", state).items()})
-        self.scorer_ = Scorer(model, scaler_from_state(unnest("scaler", state)), shape)
+        self.scorer_ = Scorer(model, scaler_from_state(unnest("scaler", state)), shape, self.device)
 
     def _get_own_state(self) -> State:
         return super()._get_own_state() | self.get_model_state() | nest("history", self.history_)
@@ -221,7 +244,7 @@ class NeuralDetector(ValidatingDetector, ABC):
             max_train_time=self.max_train_time or math.inf,
             calibration_rows=calibration_rows,
             dtype=getattr(torch, self.dtype),
-            device=resolve_device(self.device),
+            device=resolve_device(self.device, cpu_seconds=0),  # `fit_in_stacks` moves enough work to a GPU
         )
 
     def _preparation(self) -> Preparation:
@@ -405,18 +428,18 @@ class Job:
     def finish(self, member: Member, table: TrainingTable, seconds: float) -> None:
         if member.stop_reason == "diverged" or not all(p.isfinite().all() for p in member.model.parameters()):
             advice = f"try a learning rate below {member.recipe.lr:g}"
-            self.fail(f"training diverged by step {member.steps}; {advice}", seconds)
+            self.fail(FitError(f"training diverged by step {member.steps}; {advice}"), seconds)
             return
-        scorer = Scorer(member.model, table.scaler, self.shape)
+        scorer = Scorer(member.model, table.scaler, self.shape, self.detector.device)
         scorer.memo.users = 1 + len(self.followers)
         for job in (self, *self.followers):
             started = perf_counter()
             job.detector._adopt(member, scorer, table)
             job.outcome = Outcome(seconds + perf_counter() - started)
 
-    def fail(self, reason: str, seconds: float) -> None:
+    def fail(self, error: Exception, seconds: float) -> None:
         for job in (self, *self.followers):
-            job.outcome = _failed(job.detector, FitError(reason), seconds)
+            job.outcome = _failed(job.detector, error, seconds)
 
     def start(self, tables: dict[Hashable, TrainingTable]) -> tuple[Member, TrainingTable]:
         detector = self.detector
@@ -440,7 +463,6 @@ def training_key(detector: Any, X: Any, X_val: Any) -> Hashable:
 def fit_in_stacks(detectors: Sequence[NeuralDetector], Xs: Sequence[Any], X_vals: Sequence[Any]) -> list[Outcome]:
     """Group the fits by shape, train each group in stacks that fit in memory, and return one outcome for each."""
     checked: list[Job | Outcome] = []
-    groups: dict[tuple[Shape, bool], list[Job]] = defaultdict(list)
     leaders: dict[object, Job] = {}
     repeats: dict[int, Repeats] = {}
     for detector, X, X_val in zip(detectors, Xs, X_vals, strict=True):
@@ -452,39 +474,51 @@ def fit_in_stacks(detectors: Sequence[NeuralDetector], Xs: Sequence[Any], X_vals
             checked.append(_failed(detector, error, 0.0))
         else:
             checked.append(job)
-            leader = leaders.setdefault(training_key(detector, X, X_val), job)
-            (groups[job.shape, detector._is_narrow()] if leader is job else leader.followers).append(job)
-    for (shape, _), jobs in groups.items():
-        size = members_per_stack(shape.architecture.footprint(shape.features), shape.batchsize, shape.device)
-        stacks = math.ceil(len(jobs) / size)
-        for index in range(stacks):
-            _fit_within_memory(jobs[index * len(jobs) // stacks : (index + 1) * len(jobs) // stacks])
+            if (leader := leaders.setdefault(training_key(detector, X, X_val), job)) is not job:
+                leader.followers.append(job)
+    free = [job for job in leaders.values() if job.detector.device == "auto"]
+    _move(free, resolve_device("auto", sum(job.detector._arithmetic_seconds(job.shape, len(job.X)) for job in free)))
+    _fit_jobs(list(leaders.values()))
     return [each if isinstance(each, Outcome) else each.outcome for each in checked]  # type: ignore[misc]
 
 
-def _fit_within_memory(jobs: Sequence[Job]) -> None:
-    """Halve a stack that runs out of memory, until it fits or a single member does not."""
-    try:
-        _fit_stack(jobs)
-    except (MemoryError, RuntimeError) as error:
-        if not is_lack_of_memory(error):
-            raise
-        reason = f"not enough memory: {error}"
-    else:
-        return
-    if len(jobs) == 1:
-        jobs[0].fail(reason, 0.0)
-    else:
-        _fit_within_memory(jobs[: len(jobs) // 2])
-        _fit_within_memory(jobs[len(jobs) // 2 :])
+def _move(jobs: Sequence[Job], device: torch.device) -> None:
+    for job in jobs:
+        job.shape = replace(job.shape, device=device)
 
 
-def _fit_stack(jobs: Sequence[Job]) -> None:
+def _fit_jobs(jobs: Sequence[Job]) -> None:
+    groups: dict[tuple[Shape, bool], list[Job]] = defaultdict(list)
+    for job in jobs:
+        groups[job.shape, job.detector._is_narrow()].append(job)
+    works: dict[torch.device, list[Work]] = defaultdict(list)
+    for (shape, _), alike in groups.items():
+        footprint = shape.architecture.footprint(shape.features)
+        stacks = math.ceil(len(alike) / members_per_stack(footprint, shape.batchsize, shape.device))
+        size = shape.dtype.itemsize * floats_per_member(footprint, shape.batchsize)
+        for index in range(stacks):
+            stack = alike[index * len(alike) // stacks : (index + 1) * len(alike) // stacks]
+            works[shape.device].append(Work(stack, _fit_stack, size))
+    crowded_out = []
+    for device, own in works.items():
+        for job, error in run_all(own, device):
+            if not isinstance(error, MemoryError):
+                job.fail(error, 0.0)
+            elif device.type != "cpu" and job.detector.device == "auto":  # other programs may have filled the GPU
+                crowded_out.append(job)
+            else:
+                job.fail(FitError(f"not enough memory: {error}"), 0.0)
+    if crowded_out:
+        _move(crowded_out, torch.device("cpu"))
+        _fit_jobs(crowded_out)
+
+
+def _fit_stack(jobs: Sequence[Job], lane: Lane) -> Waiting[None]:
     started = perf_counter()
     shared: dict[Hashable, TrainingTable] = {}
     members, tables = zip(*(job.start(shared) for job in jobs), strict=True)
     set_up = (perf_counter() - started) / len(jobs)
-    train(members, jobs[0].shape)
+    yield from train(members, jobs[0].shape, lane)
     for job, member, table in zip(jobs, members, tables, strict=True):
         job.finish(member, table, set_up + member.seconds)
 

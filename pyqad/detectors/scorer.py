@@ -1,7 +1,8 @@
 """A trained model applied to tables in their own units, a chunk at a time."""
 
 import copy
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,32 +10,46 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from pyqad.detectors.base import Memo
+from pyqad.detectors.base import MAX_REMEMBERED_ROWS, Memo
 from pyqad.detectors.training_table import AnyScaler
 from pyqad.models.base import Density, Model
 from pyqad.scaling import Scaler
-from pyqad.training.devices import default_torch_state, rows_per_chunk, scoring_state
+from pyqad.training.devices import (
+    SECONDS_PER_PRODUCT,
+    default_torch_state,
+    device_or_auto,
+    members_per_stack,
+    resolve_device,
+    rows_per_chunk,
+    scoring_state,
+)
+from pyqad.training.loop import score_in_chunks
 from pyqad.training.members import Shape
+from pyqad.training.stack import Joined
 
 # A call with this few rows is scored in float64. That costs no more, and a row's score is then the same to the last
 # digits whatever the other rows are.
 PRECISE_ROWS = 32
 LOWEST_SCORE = float(np.finfo(np.float32).min)
+CPU = torch.device("cpu")
+GPU_CELLS = 20_000_000  # scaled at once for a GPU, which could take more rows than the host should hold
 
 
 class Scorer:
     """Scales rows as the training rows were scaled, and scores them on the device. Fits that train alike share one."""
 
-    def __init__(self, model: Model, scaler: AnyScaler, shape: Shape) -> None:
+    def __init__(self, model: Model, scaler: AnyScaler, shape: Shape, device: str | torch.device) -> None:
         self.model = model.eval().requires_grad_(False)
-        self.scaler = scaler
-        self.dtype, self.device = shape.dtype, shape.device
-        self.chunk = rows_per_chunk(shape.architecture.footprint(shape.features), 1, shape.device)
+        self.scaler, self.shape, self.dtype, self.device = scaler, shape, shape.dtype, device
+        self.footprint = shape.architecture.footprint(shape.features)
         self.memo = Memo[NDArray]()
-        self._copies: dict[torch.dtype, Model] = {}
+        self._copies: dict[tuple[torch.dtype, torch.device], Model] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_copies": {}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, device=device_or_auto(state["device"]))
 
     def score(self, X: NDArray, jacobian: float = 1.0) -> NDArray:
         """Finite scores for finite rows. A row that overflows even float64 gets `LOWEST_SCORE`.
@@ -49,7 +64,9 @@ class Scorer:
         return self.memo.answer(X, self._finite_scores)
 
     def _finite_scores(self, X: NDArray) -> NDArray:
-        parts = self._score(X, torch.float64 if len(X) <= PRECISE_ROWS else self.dtype)
+        return self._mended(self._score(X, torch.float64 if len(X) <= PRECISE_ROWS else self.dtype), X)
+
+    def _mended(self, parts: NDArray, X: NDArray) -> NDArray:
         overflowed = ~np.isfinite(parts[0])
         if overflowed.any():
             again = self._score(X[overflowed], torch.float64)[0]
@@ -57,50 +74,90 @@ class Scorer:
         return parts
 
     def sample(self, rows: int, rng: np.random.Generator) -> NDArray:
+        """Always on the CPU, so that a seed gives the same rows on every device."""
         model = self.precise_model()
         assert isinstance(model, Density) and isinstance(self.scaler, Scaler)
         X = np.empty((rows, len(self.scaler.scale)))
         with scoring_state():
             for part in self.chunks(rows):
-                noise = torch.from_numpy(rng.standard_normal(X[part].T.shape)).to(self.device)
-                X[part] = self.scaler.invert(model.sample(noise[None], rng)[0].T.cpu().numpy())
+                noise = torch.from_numpy(rng.standard_normal(X[part].T.shape))
+                X[part] = self.scaler.invert(model.sample(noise[None], rng)[0].T.numpy())
         return X
 
     def precise_model(self) -> Model:
-        return self._model(torch.float64)
+        return self._model(torch.float64, CPU)
 
-    def apply(self, function: Callable[[Tensor], Tensor], X: NDArray, dtype: torch.dtype) -> NDArray:
+    def apply(
+        self, function: Callable[[Tensor], Tensor], X: NDArray, dtype: torch.dtype, device: torch.device = CPU
+    ) -> NDArray:
         """2 × rows: the scores of `function` on the scaled rows, and what brings a density's to the units of `X`."""
-        parts = np.zeros((2, len(X)))
+        parts = np.empty((2, len(X)))
         with scoring_state():
-            for part in self.chunks(len(X)):
-                scaled, log_determinant = self.scaler.transform(X[part])
-                columns = np.ascontiguousarray(scaled.T[None], np.float32 if dtype == torch.float32 else None)
-                parts[0, part] = function(torch.from_numpy(columns).to(self.device)).cpu().numpy()[0]
-                if isinstance(self.model, Density):
-                    parts[1, part] = log_determinant
+            for part in self.chunks(len(X), device):
+                columns, parts[1, part] = self._columns(X[part], dtype)
+                parts[0, part] = function(columns.to(device)).cpu().numpy()[0]
         return parts
 
     def per_cell(self, method: str, X: NDArray) -> NDArray:
         """Rows × features, from a method of the model that gives a number for each cell."""
-        precise, cells = len(X) <= PRECISE_ROWS, np.empty(X.shape)
-        function = getattr(self._model(torch.float64 if precise else self.dtype), method)
+        dtype, device = torch.float64 if len(X) <= PRECISE_ROWS else self.dtype, self._device_for(X)
+        function, cells = getattr(self._model(dtype, device), method), np.empty(X.shape)
         with scoring_state():
-            for part in self.chunks(len(X)):
-                columns = torch.from_numpy(self.scaler.transform(X[part])[0].T[None].copy())
-                cells[part] = function(columns.to(self.device, None if precise else self.dtype))[0].T.cpu().numpy()
+            for part in self.chunks(len(X), device):
+                cells[part] = function(self._columns(X[part], dtype)[0].to(device))[0].T.cpu().numpy()
         return cells
 
+    def chunks(self, rows: int, device: torch.device = CPU) -> Iterator[slice]:
+        size = min(rows_per_chunk(self.footprint, 1, device), 1 + GPU_CELLS // self.shape.features)
+        return (slice(start, start + size) for start in range(0, rows, size))
+
+    def _columns(self, X: NDArray, dtype: torch.dtype) -> tuple[Tensor, NDArray | float]:
+        """The model's input, and what brings its scores to the units of `X`."""
+        scaled, log_determinant = self.scaler.transform(X)
+        columns = np.ascontiguousarray(scaled.T[None], np.float32 if dtype == torch.float32 else None)
+        return torch.from_numpy(columns), log_determinant if isinstance(self.model, Density) else 0.0
+
     def _score(self, X: NDArray, dtype: torch.dtype) -> NDArray:
-        return self.apply(self._model(dtype), X, dtype)
+        device = self._device_for(X)
+        return self.apply(self._model(dtype, device), X, dtype, device)
 
-    def chunks(self, rows: int) -> Iterator[slice]:
-        return (slice(start, start + self.chunk) for start in range(0, rows, self.chunk))
+    def _device_for(self, X: NDArray) -> torch.device:
+        return resolve_device(self.device, SECONDS_PER_PRODUCT * len(X) * self.footprint.products_per_row)
 
-    def _model(self, dtype: torch.dtype) -> Model:
-        if dtype == self.dtype and self.device.type == "cpu":
+    def _model(self, dtype: torch.dtype, device: torch.device) -> Model:
+        if dtype == self.dtype and device.type == "cpu":
             return self.model
-        if dtype not in self._copies:
+        if (dtype, device) not in self._copies:
             with default_torch_state():
-                self._copies[dtype] = copy.deepcopy(self.model).to(self.device, dtype)
-        return self._copies[dtype]
+                self._copies[dtype, device] = copy.deepcopy(self.model).to(device, dtype)
+        return self._copies[dtype, device]
+
+
+def score_together(scorers: Sequence[Scorer], tables: Sequence[Sequence[NDArray]]) -> None:
+    """Fill the memos of scorers that were trained on a GPU with the answers for their tables.
+
+    One model's pass over a small table is all launches and waits there, and a stack's pass costs no more.
+    """
+    groups: dict[tuple[Shape, int], dict[Scorer, list[NDArray]]] = defaultdict(dict)
+    for scorer, own in zip(scorers, tables, strict=True):
+        wanted = [X for X in own if len(X) <= MAX_REMEMBERED_ROWS]
+        if wanted and scorer.shape.device.type != "cpu":
+            groups[scorer.shape, sum(map(len, wanted))][scorer] = wanted
+    for (shape, rows), group in groups.items():
+        footprint, members = next(iter(group)).footprint, list(group.items())
+        size = min(members_per_stack(footprint, 1, shape.device), 1 + GPU_CELLS // (rows * shape.features))
+        for start in range(0, len(members), size):
+            _score_stack(dict(members[start : start + size]), shape)
+
+
+def _score_stack(tables: dict[Scorer, list[NDArray]], shape: Shape) -> None:
+    with default_torch_state():
+        model = Joined([scorer.model for scorer in tables], shape).model
+    inputs = [scorer._columns(np.concatenate(own), shape.dtype) for scorer, own in tables.items()]
+    x = torch.cat([columns for columns, _ in inputs]).to(shape.device)
+    with scoring_state():
+        scores = score_in_chunks(model, x, rows_per_chunk(next(iter(tables)).footprint, len(x), shape.device))
+    for (scorer, own), values, (_, units) in zip(tables.items(), scores.cpu().numpy(), inputs, strict=True):
+        parts = np.array(np.broadcast_arrays(values, units), dtype=np.float64)
+        for X, answer in zip(own, np.split(parts, np.cumsum([len(X) for X in own[:-1]]), 1), strict=True):
+            scorer.memo.remember(X, scorer._mended(answer, X))

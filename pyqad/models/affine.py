@@ -43,13 +43,13 @@ class Chain(Flow):
             z = step.invert(z)
         return z
 
-    def calibrate(self, x: Tensor) -> bool:
+    def calibrate(self, x: Tensor) -> list[Tensor]:
         log_determinant = x.new_zeros(len(x), 1)
         for step in self.steps:
             if isinstance(step, BatchNorm):
                 step.remember(x)
             x, log_determinant = step(x, log_determinant)
-        return False
+        return []
 
 
 class Rescale(Step):

@@ -38,11 +38,15 @@ class Model(nn.Module):
         """Scores that are accurate enough for early stopping."""
         return self(x)
 
-    def calibrate(self, x: Tensor) -> bool:
+    def calibrate(self, x: Tensor) -> list[Tensor]:
         """Update, in place, the buffers that follow from the weights and from the training rows `x`.
 
-        Returns whether a training step now takes other kernels than before.
+        If any of the booleans that it returns is true, training calls `replan` and then this again.
         """
+        return []
+
+    def replan(self) -> bool:
+        """Read the buffers that decide which kernels a step takes. Returns whether those have changed."""
         return False
 
     def count_parameters(self) -> int:

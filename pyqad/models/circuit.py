@@ -37,7 +37,7 @@ class Frame:
     scope: Scope
     purpose: Literal["score", "validate", "calibrate"] = "score"
     missing: frozenset[int] = frozenset()
-    recalibrated: list[bool] = field(default_factory=list)
+    unsettled: list[Tensor] = field(default_factory=list)
     scores: dict[int, Tensor] = field(default_factory=dict)
 
     def score(self, index: int) -> Tensor:
@@ -51,7 +51,7 @@ class Frame:
         return self.x if scope == self.scope else torch.stack([self.x[:, self.scope.index(f)] for f in scope], 1)
 
     def below(self, z: Tensor, scope: Scope) -> "Frame":
-        return Frame(self.units, z, scope, self.purpose, recalibrated=self.recalibrated)
+        return Frame(self.units, z, scope, self.purpose, unsettled=self.unsettled)
 
 
 class Unit(nn.Module, ABC):
@@ -177,7 +177,7 @@ class FlowUnit(Unit):
     def forward(self, frame: Frame) -> Tensor:
         x = frame.columns(self.scope)
         if frame.purpose == "calibrate":
-            frame.recalibrated.append(self.flow.calibrate(x))
+            frame.unsettled += self.flow.calibrate(x)
         z, log_determinant = self.flow.transform(x) if frame.purpose == "score" else self.flow.rough_transform(x)
         return frame.below(z, self.scope).score(self.inputs[0]) + log_determinant
 
@@ -213,10 +213,13 @@ class Circuit(Density):
     def marginal(self, x: Tensor, missing: frozenset[int]) -> Tensor:
         return self._score(Frame(self.units, x, self.units[-1].scope, missing=missing))
 
-    def calibrate(self, x: Tensor) -> bool:
+    def calibrate(self, x: Tensor) -> list[Tensor]:
         frame = Frame(self.units, x, self.units[-1].scope, "calibrate")
         self._score(frame)
-        return any(frame.recalibrated)
+        return frame.unsettled
+
+    def replan(self) -> bool:
+        return sum(unit.flow.replan() for unit in self.units if isinstance(unit, FlowUnit)) > 0
 
     def sample(self, noise: Tensor, rng: np.random.Generator) -> Tensor:
         return self.units[-1].sample(self.units, noise[0], rng)[None]

@@ -114,16 +114,20 @@ class ContinuousFlow(Flow):
         """On a grid twice as fine as the one that training could exploit."""
         return self._on_grid(x, 2 * self.grid_steps, 2 * self._longest_grid)
 
-    def calibrate(self, x: Tensor) -> bool:
+    def calibrate(self, x: Tensor) -> list[Tensor]:
         # The same signs on both grids: the noise of the estimate cancels, and the error of the grid remains.
         probe = x.sign().roll(1, 2) if self.needs_probe else None
         coarse, fine = (
             normal_log_density(*self._on_grid(x, times * self.grid_steps, times * self._longest_grid, probe))
             for times in (1, 2)
         )
-        inaccurate = (coarse - fine).abs().mean(1) > TRAINING_TOLERANCE
-        self.grid_steps += inaccurate[:, None, None] * (self.grid_steps / 2).ceil()
-        self.grid_steps.clamp_(max=max(1, self.max_steps // 8))
+        finest = max(1, self.max_steps // 8)
+        refines = ((coarse - fine).abs().mean(1) > TRAINING_TOLERANCE)[:, None, None] & (self.grid_steps < finest)
+        self.grid_steps += refines * (self.grid_steps / 2).ceil()
+        self.grid_steps.clamp_(max=finest)
+        return [refines.any()]
+
+    def replan(self) -> bool:
         before, self._longest_grid = self._longest_grid, int(self.grid_steps.max())
         return before != self._longest_grid
 
@@ -149,24 +153,23 @@ class ContinuousFlow(Flow):
         return z, log_determinant
 
     def _controlled(self, x: Tensor, blocks: list[Dynamics], *, backwards: bool = False) -> Tensor:
-        """Solve for one member's [z; log|det|]."""
+        """Solve for [z; log|det|]."""
 
         def derivative(dynamics: Dynamics, state: Tensor) -> Tensor:
-            velocity, trace = dynamics(state[None, :-1])
-            joined = torch.cat([velocity[0], trace])
+            velocity, trace = dynamics(state[:, :-1])
+            joined = torch.cat([velocity, trace[:, None]], 1)
             return -joined if backwards else joined
 
         def error_of(state: Tensor, estimate: Tensor) -> Tensor:
             # An error in z moves the log-density by |z| times as much. Far out, rounding sets the limit.
-            z = state[:-1]
-            error = (estimate[:-1] * (z.abs() + 1)).square().sum(0).sqrt() + estimate[-1].abs()
-            return error / (STEP_TOLERANCE / len(blocks) + ROUNDING * z.square().sum(0))
+            z = state[:, :-1]
+            error = (estimate[:, :-1] * (z.abs() + 1)).square().sum(1).sqrt() + estimate[:, -1].abs()
+            return (error / (STEP_TOLERANCE / len(blocks) + ROUNDING * z.square().sum(1)))[:, None]
 
-        state = torch.cat([x[0], torch.zeros_like(x[0, :1])])
-        first_step = 1 / int(self.grid_steps)
+        state = torch.cat([x, torch.zeros_like(x[:, :1])], 1)
         for dynamics in blocks:
-            state = solve(partial(derivative, dynamics), state, error_of, first_step, 1 / self.max_steps)
-        return state[None]
+            state = solve(partial(derivative, dynamics), state, error_of, 1 / self.grid_steps, 1 / self.max_steps)
+        return state
 
 
 @dataclass(frozen=True)
@@ -207,17 +210,17 @@ class FFJORDArchitecture(Architecture):
         return [features, *[self.width] * (self.nhidden + 1), features]
 
 
-Derivative = Callable[[Tensor], Tensor]  # of states, which are (coordinates, rows)
-Error = Callable[[Tensor, Tensor], Tensor]  # (states, their estimated errors) ↦ (rows,), where 1 is just tolerable
+Derivative = Callable[[Tensor], Tensor]  # of states, which are (members, coordinates, rows)
+Error = Callable[[Tensor, Tensor], Tensor]  # (states, estimated errors) ↦ (members, 1, rows); 1 is just tolerable
 
 
-def solve(derivative: Derivative, state: Tensor, error_of: Error, first_step: float, least_step: float) -> Tensor:
+def solve(derivative: Derivative, state: Tensor, error_of: Error, first_step: Tensor, least_step: float) -> Tensor:
     """The states one unit of time later. A step of `least_step` is taken whatever its error."""
     stages, error_weights = _tableau(state.dtype, state.device)
-    solution, rows = torch.empty_like(state), torch.arange(state.shape[1], device=state.device)
-    left = torch.ones_like(state[0])
+    left = torch.ones_like(state[:, :1])
+    solution, rows = torch.empty_like(state), torch.arange(state.shape[2], device=state.device).expand_as(left)
     step, slope = left * first_step, derivative(state)
-    while len(rows):
+    while rows.shape[2]:
         step = left / (left / step - 0.01).ceil().clamp(min=1)  # in equal parts, so that no sliver remains
         slopes = state.new_empty(len(error_weights), *state.shape)
         slopes[0] = slope
@@ -226,14 +229,17 @@ def solve(derivative: Derivative, state: Tensor, error_of: Error, first_step: fl
             slopes[index] = derivative(proposal)
         estimate = step * (error_weights @ slopes.detach().flatten(1)).view_as(state)
         error = error_of(proposal.detach(), estimate).nan_to_num(0.0)  # a row that is NaN stays so, and may hurry
-        taken = (error <= 1) | (step <= 1.02 * least_step)
+        taken = ((error <= 1) | (step <= 1.02 * least_step)) & (left > 0)
         state, slope = torch.where(taken, proposal, state), torch.where(taken, slopes[-1], slope)
         left = left - taken * step
         step = (step * (0.9 * error**-0.2).clamp(0.2, 5)).clamp(min=least_step)
-        if (arrived := left <= 0).any():
-            solution[:, rows] = state
-            going = (~arrived).nonzero()[:, 0]
-            rows, state, slope, left, step = (each[..., going] for each in (rows, state, slope, left, step))
+        # Rows that have arrived leave, except those that pad a member to the length of the slowest one.
+        if (most := int((left > 0).sum(2).max())) < rows.shape[2]:
+            solution.scatter_(2, rows.expand_as(state), state)
+            going = (left <= 0).argsort(dim=2, stable=True)[..., :most]
+            rows, state, slope, left, step = (
+                each.gather(2, going.expand(-1, each.shape[1], -1)) for each in (rows, state, slope, left, step)
+            )
     return solution
 
 

@@ -11,6 +11,7 @@ from pyqad.evaluation.records import PARTS, TIME_COLUMNS, Record, Scored, failed
 from pyqad.protocol import (
     Detector,
     Outcome,
+    attempt,
     checked_scores,
     fit_each,
     handed_over,
@@ -49,9 +50,10 @@ def fit_and_score(task: Task, device: str) -> Iterator[tuple[Run, Detector | Non
         except Exception as error:  # a user's factory can fail in any way
             yield run, None, _error_record(run, error)
     outcomes = fit_on_splits(detectors, [run.split for run in runs])
+    seconds_per_row = _score_ahead(detectors, runs, outcomes)
     for run, outcome in zip(runs, outcomes, strict=True):
         detector = detectors.pop(0)  # so that its memory is freed once the caller is done with it
-        yield run, detector, _record(task, run, detector, outcome)
+        yield run, detector, _record(task, run, detector, outcome, seconds_per_row)
 
 
 def fit_on_splits(detectors: Sequence[Detector], splits: Sequence[Split]) -> list[Outcome]:
@@ -73,7 +75,22 @@ def fit_on_splits(detectors: Sequence[Detector], splits: Sequence[Split]) -> lis
     ]
 
 
-def _record(task: Task, run: Run, detector: Detector, outcome: Outcome) -> Record:
+def _score_ahead(detectors: Sequence[Detector], runs: Sequence[Run], outcomes: Sequence[Outcome]) -> float:
+    """Let detectors that can score in stacks do so. Returns the seconds that this has taken for each row."""
+    able = {
+        index: [X for X, _ in run.split.parts]
+        for index, (run, outcome) in enumerate(zip(runs, outcomes, strict=True))
+        if outcome.error is None and hasattr(detectors[index], "score_ahead")
+    }
+    if not able:
+        return 0.0
+    stacked = [detectors[index] for index in able]
+    # If this fails, each detector scores alone, and so meets its own error.
+    seconds, _ = attempt(stacked[0].score_ahead, stacked, list(able.values()))  # type: ignore[attr-defined]
+    return seconds / sum(len(X) for tables in able.values() for X in tables)
+
+
+def _record(task: Task, run: Run, detector: Detector, outcome: Outcome, seconds_per_row: float) -> Record:
     limit = seconds_allowed(task.time_limit)
     # A model that is told the limit may stop there without saying so, or it may raise an error.
     is_late = "max_train_time" in task.model.host_keywords and outcome.seconds >= limit
@@ -85,7 +102,8 @@ def _record(task: Task, run: Run, detector: Detector, outcome: Outcome) -> Recor
         if columns["stop_reason"] == "time" or (is_late and columns["stop_reason"] not in NATURAL_ENDS):
             reason = f"past its time limit after {columns['niter']} steps"
             return failed_record(run.identity, reason, time_limit=limit, **columns)
-        parts = {name: _scored(detector, *part) for name, part in zip(PARTS, run.split.parts, strict=True)}
+        scored = (_scored(detector, X, labels, seconds_per_row) for X, labels in run.split.parts)
+        parts = dict(zip(PARTS, scored, strict=True))
         return scored_record(run.identity, parts, history_of(detector), **columns)
     except Exception as error:  # a user's detector can fail in any way
         return _error_record(run, error, fit_t=outcome.seconds)
@@ -106,7 +124,7 @@ def _error_record(run: Run, error: Exception, **columns: float) -> Record:
     return failed_record(run.identity, describe(error), **columns)
 
 
-def _scored(detector: Detector, X: NDArray, labels: NDArray) -> Scored:
+def _scored(detector: Detector, X: NDArray, labels: NDArray, seconds_per_row: float) -> Scored:
     started = perf_counter()
     scores = checked_scores(detector, handed_over(detector, X))
-    return Scored(scores, labels, perf_counter() - started)
+    return Scored(scores, labels, perf_counter() - started + seconds_per_row * len(X))

@@ -127,11 +127,11 @@ class SplitMaker:
     def __init__(self) -> None:
         self._made: dict[object, Split] = {}
 
-    def with_rows(self, task: Task, dataset: Dataset | None) -> Task:
-        """Return the task with real splits. If `dataset` is None, its host has already given it the rows."""
-        if dataset is None:
+    def with_rows(self, task: Task, datasets: Mapping[str, Dataset]) -> Task:
+        """Return the task with real splits. If `datasets` is empty, its host has already given it the rows."""
+        if not datasets:
             return task
-        wanted = {cast(SplitRecipe, run.split) for run in task.runs}
+        wanted = {cast(SplitRecipe, run.split): datasets[run.identity.data] for run in task.runs}
         self._made = {recipe: split for recipe, split in self._made.items() if recipe in wanted}
-        self._made |= {recipe: recipe.make(dataset) for recipe in wanted.difference(self._made)}
+        self._made |= {recipe: recipe.make(wanted[recipe]) for recipe in wanted.keys() - self._made.keys()}
         return replace(task, runs=[replace(run, split=self._made[run.split]) for run in task.runs])

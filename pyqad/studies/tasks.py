@@ -151,17 +151,30 @@ class Task:
     model : ModelSpec
         The model of all the runs.
     runs : list of Run
-        The runs, which are all on one data set.
+        The runs. Only a task for a GPU has them on more than one data set.
     time_limit : float or None
         The seconds that each run may take.
     cost : float, default=0.0
         A rough guess at the task's seconds, which only serves to start long tasks first.
+    cpu_only : bool, default=False
+        Whether the task stays on the CPU even in a worker that has a GPU.
     """
 
     model: ModelSpec
     runs: Sequence[Run]
     time_limit: float | None
     cost: float = 0.0
+    cpu_only: bool = False
+
+    @property
+    def data(self) -> set[str]:
+        """The digests of the data sets of its runs."""
+        return {run.identity.data for run in self.runs}
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the splits of its runs."""
+        return sum(split.nbytes for split in {run.split for run in self.runs})
 
     @property
     def imposed_limit(self) -> float | None:
@@ -176,7 +189,7 @@ class Task:
             run.config,
             interval=run.interval,
             random_state=run.identity.seed,
-            device=device,
+            device="cpu" if self.cpu_only else device,
             max_train_time=self.time_limit,
         )
 

@@ -1,14 +1,18 @@
 """Where a stack runs, in which of PyTorch's modes, and how much of it fits there."""
 
+import math
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Any
 
 import psutil
 import torch
+from numpy.typing import NDArray
+from torch import Tensor
 
 from pyqad.errors import FitError
 from pyqad.models.base import Footprint
+from pyqad.protocol import GPU_PAYS_SECONDS
 
 # Each parameter is held as the member's own copy, the weight, its best value, two moments, a mask, a
 # gradient and autograd's copy of it.
@@ -20,12 +24,14 @@ CPU_MAX_FLOATS = 128_000_000
 GPU_FLOATS = 1_000_000_000
 MAX_MEMBERS = {"cpu": 60, "cuda": 500}
 PRECISION_SWITCHES: list[Any] = [torch.backends.mkldnn.matmul, torch.backends.cuda.matmul]  # type: ignore[attr-defined]
+SECONDS_PER_PRODUCT = 1e-10  # on one core, for each multiplication of a forward pass in training
 EFFICIENT_ROWS = 512  # matrix products lose speed on fewer
 
 
-def resolve_device(device: str | torch.device) -> torch.device:
+def resolve_device(device: str | torch.device, cpu_seconds: float = math.inf) -> torch.device:
+    """The device for a job whose arithmetic would take one core about `cpu_seconds`."""
     if str(device) == "auto":
-        device = "cuda" if torch.cuda.is_available() else "cpu"
+        device = "cuda" if cpu_seconds > GPU_PAYS_SECONDS and torch.cuda.is_available() else "cpu"
     try:
         resolved = torch.device(device)
     except RuntimeError:
@@ -40,10 +46,27 @@ def resolve_device(device: str | torch.device) -> torch.device:
     return resolved
 
 
+def device_or_auto(device: str | torch.device) -> str | torch.device:
+    """For a model that was fitted elsewhere: its device if this machine has it too."""
+    try:
+        resolve_device(device, cpu_seconds=0)
+    except ValueError:
+        return "auto"
+    return device
+
+
+def upload(array: NDArray, device: torch.device) -> Tensor:
+    """Copy an array to the device without waiting for the kernels that are queued there."""
+    return torch.from_numpy(array).to(device, non_blocking=True)  # CUDA has read unpinned memory when this returns
+
+
+def floats_per_member(footprint: Footprint, batchsize: int) -> int:
+    return COPIES_PER_PARAMETER * footprint.parameters + batchsize * footprint.floats_per_row
+
+
 def members_per_stack(footprint: Footprint, batchsize: int, device: torch.device) -> int:
-    floats = COPIES_PER_PARAMETER * footprint.parameters + batchsize * footprint.floats_per_row
     budget = CPU_STACK_FLOATS if device.type == "cpu" else GPU_FLOATS
-    return max(1, min(budget // floats, MAX_MEMBERS[device.type]))
+    return max(1, min(budget // floats_per_member(footprint, batchsize), MAX_MEMBERS[device.type]))
 
 
 def rows_per_chunk(footprint: Footprint, members: int, device: torch.device) -> int:
@@ -57,7 +80,7 @@ def rows_per_chunk(footprint: Footprint, members: int, device: torch.device) -> 
 def require_memory(footprint: Footprint, batchsize: int, dtype: torch.dtype, device: torch.device) -> None:
     """Refuse a member that would not fit, before anything is allocated for it."""
     rows = min(batchsize, rows_per_chunk(footprint, 1, device))
-    needed = dtype.itemsize * (COPIES_PER_PARAMETER * footprint.parameters + rows * footprint.floats_per_row)
+    needed = dtype.itemsize * floats_per_member(footprint, rows)
     if device.type == "cpu":
         available = psutil.virtual_memory().available // 2  # other workers may be about to allocate too
     else:

@@ -1,22 +1,19 @@
 """The training loop."""
 
-import time
-import warnings
 from collections.abc import Callable, Sequence
-from contextlib import closing
 from dataclasses import replace
+from itertools import compress, islice
 
 import torch
 from torch import Tensor
 
-from pyqad.errors import RecordingError, is_lack_of_memory
 from pyqad.intervals import LIKELIHOOD
 from pyqad.losses import QuantileLoss
 from pyqad.progress import progress
 from pyqad.scaling import SAMPLE_ROWS, thin
 from pyqad.training.batches import Rows
-from pyqad.training.cpu import fast_arithmetic
 from pyqad.training.devices import rows_per_chunk
+from pyqad.training.lanes import Lane, Recording, Waiting
 from pyqad.training.members import Member, Recipe, Shape
 from pyqad.training.stack import Stack
 
@@ -25,15 +22,19 @@ OVERFLOW = 1e30  # the loss of a validation row whose score is not finite
 SECOND_PASS_PRODUCTS = 3_000_000
 
 MAX_RECORDED_WEIGHTS = {"cpu": 10_000_000, "cuda": 200_000_000}
+# Members that have stopped stay in the stack until they are this share of it. On a GPU they cost almost nothing there,
+# whereas their leaving costs new recordings.
+IDLE_SHARE = {"cpu": 0.0, "cuda": 0.5}
+QUEUED_STEPS = 10
 
 
-def train(members: Sequence[Member], shape: Shape) -> None:
-    """Train `members` as one stack. Each leaves it, with its best weights, as soon as it is done."""
-    _prepare(members, shape)
-    _train_stack(members, shape)
+def train(members: Sequence[Member], shape: Shape, lane: Lane) -> Waiting[None]:
+    """Train `members` as one stack. Each ends up with its best weights."""
+    yield from _prepare(members, shape, lane)
+    yield from _train_stack(members, shape, lane)
 
 
-def _prepare(members: Sequence[Member], shape: Shape) -> None:
+def _prepare(members: Sequence[Member], shape: Shape, lane: Lane) -> Waiting[None]:
     """Pre-train the members whose architecture asks for it, and let each model see its training rows."""
     for member in members:
         member.model.to(shape.dtype)
@@ -44,7 +45,7 @@ def _prepare(members: Sequence[Member], shape: Shape) -> None:
         if plan is not None
     ]
     if plans[0] is not None:
-        _train_stack(pupils, replace(shape, max_iter=plans[0].steps))
+        yield from _train_stack(pupils, replace(shape, max_iter=plans[0].steps), lane)
     with torch.no_grad():
         for member in members:
             member.model.begin(torch.from_numpy(thin(member.train, SAMPLE_ROWS).T[None]))
@@ -52,35 +53,41 @@ def _prepare(members: Sequence[Member], shape: Shape) -> None:
             member.end_warmup_if_due(shape)
 
 
-def _train_stack(members: Sequence[Member], shape: Shape) -> None:
+def _train_stack(members: Sequence[Member], shape: Shape, lane: Lane) -> Waiting[None]:
     stack = Stack(sorted(members, key=lambda member: member.recipe.optimiser), shape)
     rows = Rows(members, shape)
     title = "training" if len(members) == 1 else f"training {len(members)} models"
-    with fast_arithmetic(), torch.enable_grad(), progress(title, "steps", shape.max_iter) as advance:
+    with lane.arithmetic(), progress(title, "steps", shape.max_iter) as advance:
         while stack.members:
-            trainer = Trainer(stack, rows, shape)
-            while trainer.run_until_pause():
+            trainer = Trainer(stack, rows, shape, lane)
+            while (yield from trainer.run_until_pause()):
                 advance(shape.check_interval)
-            if finished := [index for index, member in enumerate(stack.members) if member.stop_reason]:
-                stack.release(finished)
+            del trainer  # its recordings hold memory
+            stack.release_finished()
 
 
 class Trainer:
-    """Trains a stack for as long as it keeps the same members and losses."""
+    """Trains a stack for as long as a step takes the same kernels."""
 
-    def __init__(self, stack: Stack, rows: Rows, shape: Shape) -> None:
-        self.stack, self.rows, self.shape = stack, rows, shape
+    def __init__(self, stack: Stack, rows: Rows, shape: Shape, lane: Lane) -> None:
+        self.stack, self.shape, self.lane = stack, shape, lane
         self.loss = loss = QuantileLoss([member.interval for member in stack.members], shape.batchsize, stack.weights)
         self.members, self.model = stack.members, stack.model
+        self.model.replan()
         footprint = shape.architecture.footprint(shape.features)
         self.chunk = rows_per_chunk(footprint, len(self.members), shape.device)
-        self.batch, self.losses = torch.empty(0), stack.weights.new_empty(len(self.members))
-        # A step that needs chunks is all arithmetic, and a tape would only hold on to its memory.
-        self.records = (
-            shape.batchsize <= self.chunk and stack.weights.numel() <= MAX_RECORDED_WEIGHTS[shape.device.type]
+        self.batches = rows.batches(self.members, self.members[0].steps, probes=self.model.needs_probe)
+        self.batch = stack.weights.new_empty(
+            len(self.members), shape.features * (1 + self.model.needs_probe), shape.batchsize
         )
-        self.replay: Callable[[], None] | None = None
         self.validation = rows.validation(self.members)
+        self.calibration = rows.calibration(self.members) if shape.calibration_rows else None
+        # Work that needs chunks is all arithmetic, and a recording would only hold on to its memory.
+        is_small = stack.weights.numel() <= MAX_RECORDED_WEIGHTS[shape.device.type]
+        self.stepping, self.calibrating, self.validating = (
+            Recording(lane, pays=is_small and count <= self.chunk)
+            for count in (shape.batchsize, shape.calibration_rows, self.validation[0].shape[2])
+        )
         # Ranking first, with no gradient, leaves a backward pass over the kept rows only. It is also the way
         # to rank on exact scores when training on estimates, and across the chunks of a large batch.
         saves_work = (
@@ -90,66 +97,50 @@ class Trainer:
         must = self.model.needs_probe or shape.batchsize > self.chunk
         self.ranks_first = not (loss.keeps_all or self.model.couples_rows) and (must or saves_work)
 
-    def run_until_pause(self) -> bool:
-        """Train up to the next check or the end of a warm-up. Returns whether all members go on as before."""
-        members, shape = self.members, self.shape
-        started = time.perf_counter()
+    def run_until_pause(self) -> Waiting[bool]:
+        """Train up to the next check or the end of a warm-up. Returns whether this trainer can go on."""
+        shape, clock = self.shape, self.lane.clock
+        going = [member.stop_reason is None for member in self.members]
+        members = list(compress(self.members, going))
+        started = clock()
         deadline = started + len(members) * min(member.seconds_until_pause(shape) for member in members)
-        steps = min(member.steps_until_pause(shape) for member in members)
-        losses = []
-        self.model.train()
-        with closing(self.rows.batches(members, steps, probes=self.model.needs_probe)) as batches:
-            for batch in batches:
-                losses.append(self._step(batch))
-                if time.perf_counter() > deadline:
-                    break
-        training_losses = torch.stack(losses, 1).cpu().numpy()
+        losses: list[Tensor] = []
+        for batch in islice(self.batches, min(member.steps_until_pause(shape) for member in members)):
+            if losses and len(losses) % QUEUED_STEPS == 0:
+                yield from self.lane.keep_pace()
+            losses.append(self._step(batch))
+            if clock() > deadline:
+                break
         done = members[0].steps + len(losses)
-        out_of_time = members[0].seconds + (time.perf_counter() - started) / len(members) >= shape.max_train_time
+        out_of_time = members[0].seconds + (clock() - started) / len(members) >= shape.max_train_time
         # One member's warm-up must not bring the others an extra check, or they would depend on their company.
         checks = done % shape.check_interval == 0 or done == shape.max_iter or out_of_time
-        validation_losses = self._validate() if checks else []
-        share = (time.perf_counter() - started) / len(members)
-        for member, own_losses in zip(members, training_losses, strict=True):
-            member.record(own_losses, share)
-        for member, validation_loss in zip(members, validation_losses, strict=False):
-            member.check(validation_loss, shape)
+        replanned = checks and (yield from self._calibrate())
+        validates = checks and any(member.recipe.patience is not None for member in members)
+        if validates:
+            losses.append(self._validate() if replanned else self.validating.run(self._validate))
+        all_losses = yield from self.lane.read(torch.stack(losses, 1))
+        share = (clock() - started) / len(members)
+        for member, own in zip(members, all_losses[going], strict=True):
+            member.record(own[: done - member.steps], share)
+            if checks:
+                member.check(float(own[-1]) if validates else None, shape)
+        at_best = [member.checks_since_best == 0 for member in self.members]
         if checks:
-            self.stack.checkpoint([index for index, member in enumerate(members) if member.checks_since_best == 0])
-        past_best = [member.checks_since_best > 0 for member in members]
-        warm = [index for index, member in enumerate(members) if member.end_warmup_if_due(shape)]
-        if overfitted := [index for index in warm if past_best[index]]:
-            self.stack.restore(overfitted)
-        return not (warm or any(member.stop_reason for member in members))
+            self.stack.checkpoint([goes and best for goes, best in zip(going, at_best, strict=True)])
+        warm = [goes and member.end_warmup_if_due(shape) for goes, member in zip(going, self.members, strict=True)]
+        self.stack.restore([ends and not best for ends, best in zip(warm, at_best, strict=True)])
+        idle = sum(member.stop_reason is not None for member in self.members)
+        return not (replanned or any(warm) or idle > IDLE_SHARE[shape.device.type] * len(self.members))
 
     def _step(self, batch: Tensor) -> Tensor:
         """One optimiser step. Returns each member's loss."""
-        if self.replay is not None:
-            self.batch.copy_(batch)
-        else:
-            self.batch = batch.clone() if self.records else batch
-        if not self.records:
-            self._compute_step()
-            return self.losses.clone()
-        # Recording rests on PyTorch's internals, which a later release may change. Training does not need it.
-        try:
-            if self.replay is not None:
-                self.replay()
-            else:
-                from pyqad.training.tape import record
+        self.batch.copy_(batch)
+        return self.stepping.run(self._compute_step).clone()
 
-                self.replay = record(self._compute_step, self.shape.device)
-        except Exception as error:
-            if is_lack_of_memory(error):
-                raise
-            if not isinstance(error, RecordingError):
-                self._compute_step()  # this raises again if the fault is the model's
-            self.records, self.replay = False, None
-            warnings.warn(f"training without recorded steps, which is slower: {error}", RuntimeWarning, stacklevel=2)
-        return self.losses.clone()
-
-    def _compute_step(self) -> None:
-        model, loss, features, batch = self.model, self.loss, self.shape.features, self.batch
+    @torch.enable_grad()
+    def _compute_step(self) -> Tensor:
+        model, loss, features, batch = self.model.train(), self.loss, self.shape.features, self.batch
         if self.ranks_first:
             kept = loss.kept_rows(score_in_chunks(model, batch[:, :features], self.chunk))
             batch = batch.gather(2, kept[:, None].expand(-1, batch.shape[1], -1))
@@ -159,7 +150,7 @@ class Trainer:
             parts = zip(batch.split(self.chunk, 2), loss.weights.split(self.chunk, 1), strict=True)
             values = torch.stack([self._differentiate(*part, first=not i) for i, part in enumerate(parts)]).sum(0)
         self.stack.update()
-        self.losses.copy_(values)
+        return values
 
     def _differentiate(self, x: Tensor, weights: Tensor, *, first: bool) -> Tensor:
         scores = self.model.estimate(*x.chunk(2, 1)) if self.model.needs_probe else self.model(x)
@@ -168,19 +159,29 @@ class Trainer:
         self.stack.add_gradient(scores, weights, first=first)
         return (scores.detach() * weights).sum(1)
 
-    def _validate(self) -> Sequence[float | None]:
-        """Each member's validation loss, or None for all if no member stops early."""
-        if self.shape.calibration_rows:
-            with torch.no_grad():
-                if self.model.calibrate(self.rows.calibration(self.members)):
-                    self.replay = None
-        if all(member.recipe.patience is None for member in self.members):
-            return [None] * len(self.members)
+    def _calibrate(self) -> Waiting[bool]:
+        """Calibrate the model until it is settled. Returns whether that has outdated the recordings."""
+        replanned = False
+        while self.calibration is not None:
+            unsettled = self._compute_calibration() if replanned else self.calibrating.run(self._compute_calibration)
+            if not (len(unsettled) and (yield from self.lane.read(unsettled)).any()):
+                break
+            replanned |= self.model.replan()
+        return replanned
+
+    @torch.no_grad()
+    def _compute_calibration(self) -> Tensor:
+        assert self.calibration is not None
+        unsettled = self.model.train().calibrate(self.calibration)
+        return torch.stack(unsettled) if unsettled else self.batch[:0]
+
+    def _validate(self) -> Tensor:
+        """Each member's validation loss."""
         x, padding, weights = self.validation
         scores = score_in_chunks(self.model.eval().validate, x, self.chunk)
         scores = scores.nan_to_num(-OVERFLOW, -OVERFLOW, -OVERFLOW).masked_fill(padding, OVERFLOW)
         ranked = scores.sort().values if any(member.stop_on != LIKELIHOOD for member in self.members) else scores
-        return (-(ranked * weights).sum(1)).tolist()
+        return -(ranked * weights).sum(1)
 
 
 def score_in_chunks(model: Callable[[Tensor], Tensor], x: Tensor, chunk: int) -> Tensor:

@@ -1,34 +1,64 @@
 """Many members as one model, with their weights and optimiser state in flat (members, weights) buffers."""
 
 import copy
+import math
 from collections.abc import Sequence
-from itertools import groupby
+from itertools import compress, groupby
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
+from pyqad.models.base import Model
+from pyqad.training.devices import upload
 from pyqad.training.members import Member, Shape
 
+# On a GPU, the fused Adam gives each 65,536 weights of a tensor to one block of threads. Cutting a small buffer into
+# pieces spreads it over more blocks. One launch takes up to 36 tensors.
+ADAM_PIECES, LEAST_ADAM_PIECE = 32, 2048
 
-class Stack:
-    def __init__(self, members: Sequence[Member], shape: Shape) -> None:
-        models = [member.model for member in members]
-        self.members, self._max_iter = list(members), shape.max_iter
+
+class Joined:
+    """Models of one architecture as one model on a device. Its weights and its buffers are views of two tensors."""
+
+    def __init__(self, models: Sequence[Model], shape: Shape) -> None:
         self.model = copy.deepcopy(models[0])
-        self._shapes = {name: p.shape[1:] for name, p in self.model.named_parameters()}
         states = [model.state_dict() for model in models]
-
-        def joined(tensors: Sequence[Tensor]) -> Tensor:
-            return torch.cat(list(tensors)).to(shape.device, shape.dtype)
-
-        self.weights = joined([_flatten([state[name] for name in self._shapes]) for state in states])
-        masks = [_flat_mask(model) for model in models]
-        self._mask = None if all(mask.all() for mask in masks) else joined(masks)
-        self._buffers = {n: joined([state[n] for state in states]) for n in states[0] if n not in self._shapes}
-        self._best = [tensor.clone() for tensor in self._state()]
-        self._moments = [torch.zeros_like(self.weights) for _ in range(2)]
+        weights = {name: p.shape[1:] for name, p in self.model.named_parameters()}
+        self._layouts = weights, {name: each.shape[1:] for name, each in states[0].items() if name not in weights}
+        self.weights, self.buffers = (
+            _on_device([[state[name] for name in layout] for state in states], shape) for layout in self._layouts
+        )
         self._bind()
+
+    def _named(self, weights: Tensor, buffers: Tensor) -> dict[str, Tensor]:
+        return {
+            name: piece.view(len(flat), *shape)
+            for flat, layout in zip((weights, buffers), self._layouts, strict=True)
+            if layout
+            for (name, shape), piece in zip(
+                layout.items(), flat.split([s.numel() for s in layout.values()], 1), strict=True
+            )
+        }
+
+    def _bind(self) -> None:
+        for name, view in self._named(self.weights, self.buffers).items():
+            owner, _, attribute = name.rpartition(".")
+            setattr(
+                self.model.get_submodule(owner), attribute, nn.Parameter(view) if name in self._layouts[0] else view
+            )
+
+
+class Stack(Joined):
+    def __init__(self, members: Sequence[Member], shape: Shape) -> None:
+        self.members, self._max_iter = list(members), shape.max_iter
+        super().__init__([member.model for member in members], shape)
+        masks = [_masks(member.model) for member in members]
+        self._mask = None if all(mask.all() for own in masks for mask in own) else _on_device(masks, shape)
+        self._best = [self.weights.clone(), self.buffers.clone()]
+        self._moments = [torch.zeros_like(self.weights) for _ in range(2)]
+        self._group()
 
     def add_gradient(self, scores: Tensor, row_weights: Tensor, *, first: bool) -> None:
         """Take the gradient of the weighted sum of `scores`. Unless `first`, add it to the one at hand."""
@@ -51,67 +81,63 @@ class Stack:
                 beta1=0.9, beta2=0.999, eps=1e-8, amsgrad=False, maximize=False,
             )  # fmt: skip
 
-    def checkpoint(self, indices: Sequence[int]) -> None:
-        for best, current in zip(self._best, self._state(), strict=True):
-            if len(indices) == len(self.members):
-                best.copy_(current)
-            elif indices:
-                best[indices] = current[indices]
+    def checkpoint(self, chosen: Sequence[bool]) -> None:
+        _copy_rows([self.weights, self.buffers], self._best, chosen)
 
-    def restore(self, indices: Sequence[int]) -> None:
-        for best, current in zip(self._best, self._state(), strict=True):
-            current[indices] = best[indices]
+    def restore(self, chosen: Sequence[bool]) -> None:
+        _copy_rows(self._best, [self.weights, self.buffers], chosen)
 
-    def release(self, indices: Sequence[int]) -> None:
-        """Give these members their checkpoints and go on without them."""
-        weights, *buffers = self._best
-        for index in indices:
-            own = slice(index, index + 1)
-            state = self._unflatten(weights[own]) | {n: b[own] for n, b in zip(self._buffers, buffers, strict=True)}
-            self.members[index].model.load_state_dict(state)
-        staying = sorted(set(range(len(self.members))) - set(indices))
-        self.members = [self.members[index] for index in staying]
-        if staying:
-            self.weights = self.weights[staying]
+    def release_finished(self) -> None:
+        """Give the members that have stopped their checkpoints, and go on without them."""
+        finished = np.array([member.stop_reason is not None for member in self.members])
+        if not finished.any():
+            return
+        leaving, staying = (upload(np.flatnonzero(each), self.weights.device) for each in (finished, ~finished))
+        best = self._named(*(tensor[leaving].cpu() for tensor in self._best))
+        for index, member in enumerate(compress(self.members, finished)):
+            member.model.load_state_dict({name: tensor[index : index + 1] for name, tensor in best.items()})
+        self.members = list(compress(self.members, ~finished))
+        if self.members:
+            self.weights, self.buffers = self.weights[staying], self.buffers[staying]
             self._mask = None if self._mask is None else self._mask[staying]
-            self._buffers = {name: buffer[staying] for name, buffer in self._buffers.items()}
             self._best = [tensor[staying] for tensor in self._best]
             self._moments = [tensor[staying] for tensor in self._moments]
             self._bind()
+            self._group()
 
-    def _state(self) -> list[Tensor]:
-        return [self.weights, *self._buffers.values()]
-
-    def _unflatten(self, weights: Tensor) -> dict[str, Tensor]:
-        pieces = weights.split([shape.numel() for shape in self._shapes.values()], 1)
-        return {
-            name: piece.view(len(weights), *shape)
-            for (name, shape), piece in zip(self._shapes.items(), pieces, strict=True)
-        }
-
-    def _bind(self) -> None:
-        """Point the model at the flat buffers, and group neighbours that one optimiser call can serve."""
-        parameters = {name: nn.Parameter(view) for name, view in self._unflatten(self.weights).items()}
-        for name, tensor in (parameters | self._buffers).items():
-            owner, _, attribute = name.rpartition(".")
-            setattr(self.model.get_submodule(owner), attribute, tensor)
-        self._parameters = list(parameters.values())
+    def _group(self) -> None:
+        """Group neighbours that one optimiser call can serve."""
+        self._parameters = [self.model.get_parameter(name) for name in self._layouts[0]]
         self._gradient = torch.empty_like(self.weights)
         self._groups = []
-        start = 0
+        start, device = 0, self.weights.device
         for (lr, wreg, anneals), group in groupby(member.recipe.optimiser for member in self.members):
             rows = slice(start, start := start + len(list(group)))
-            step = torch.tensor(self.members[0].steps, dtype=torch.float32, device=self.weights.device)
-            tensors = [[tensor[rows]] for tensor in (self.weights, self._gradient, *self._moments)]
-            self._groups.append((lr, wreg, torch.full_like(step, lr) if anneals else None, [*tensors, [step]]))
+            flat = [tensor[rows].view(-1) for tensor in (self.weights, self._gradient, *self._moments)]
+            pieces = 1 if self.weights.is_cpu else ADAM_PIECES
+            size = LEAST_ADAM_PIECE * math.ceil(len(flat[0]) / pieces / LEAST_ADAM_PIECE)
+            tensors = [list(tensor.split(size)) for tensor in flat]
+            steps = list(torch.full([len(tensors[0])], self.members[0].steps, dtype=torch.float32, device=device))
+            self._groups.append((lr, wreg, torch.full_like(steps[0], lr) if anneals else None, [*tensors, steps]))
+
+
+def _copy_rows(sources: Sequence[Tensor], targets: Sequence[Tensor], chosen: Sequence[bool]) -> None:
+    if any(chosen):
+        mask = None if all(chosen) else upload(np.array(chosen)[:, None], targets[0].device)
+        for source, target in zip(sources, targets, strict=True):
+            target.copy_(source) if mask is None else torch.where(mask, source, target, out=target)
 
 
 def _flatten(tensors: Sequence[Tensor], out: Tensor | None = None) -> Tensor:
     return torch.cat([tensor.flatten(1) for tensor in tensors], 1, out=out)
 
 
-def _flat_mask(model: nn.Module) -> Tensor:
+def _on_device(members: Sequence[Sequence[Tensor]], shape: Shape) -> Tensor:
+    """(members, floats), from each member's tensors."""
+    flat = torch.cat([tensor.flatten() for tensors in members for tensor in tensors] or [torch.empty(0)])
+    return upload(flat.numpy(), shape.device).to(shape.dtype).view(len(members), len(flat) // len(members))
+
+
+def _masks(model: nn.Module) -> list[Tensor]:
     masks = dict(model.named_buffers(remove_duplicate=False))
-    return _flatten(
-        [masks.get(f"{name}_mask", torch.ones_like(p, dtype=torch.bool)) for name, p in model.named_parameters()]
-    )
+    return [masks.get(f"{name}_mask", torch.ones_like(p, dtype=torch.bool)) for name, p in model.named_parameters()]

@@ -2,23 +2,23 @@
 
 A small step spends most of its time around its kernels: in Python, in autograd, on views and allocations.
 A tape keeps only the kernels, each bound to fixed memory. It takes milliseconds to make and needs no
-compiler. On a GPU the same calls become a CUDA graph.
+compiler. It is for the CPU what a CUDA graph is for a GPU.
 
 The recorded function must launch the same kernels every time, whatever its tensors hold.
 """
 
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
 from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from pyqad.errors import RecordingError, describe
+from pyqad.errors import RecordingError
 from pyqad.training.cpu import openblas_product
 
 # Python's own bindings are called in a third of the time that an operator overload takes.
@@ -49,7 +49,10 @@ class Recorder(TorchDispatchMode):
         super().__init__()
         self.kernels: list[Kernel] = []
         self.failure: Exception | None = None
-        self.storages: dict[int, torch.UntypedStorage] = {}  # kept alive, so that no identity is used twice
+        # A temporary is freed as usual, and only its size is kept. What the kernels did not make must be kept alive.
+        self.numbers: WeakKeyDictionary[torch.UntypedStorage, int] = WeakKeyDictionary()
+        self.sizes: list[int] = []
+        self.inputs: list[torch.UntypedStorage] = []
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -70,33 +73,36 @@ class Recorder(TorchDispatchMode):
             slots = [self._slots(arg, used) for arg in args]
             named = {name: self._slots(value, used) for name, value in kwargs.items()}
             results = [] if role == "mutates" else result if isinstance(result, tuple | list) else [result]
-            self.kernels.append(Kernel(func, slots, named, self._slots(results, used), used))
+            self.kernels.append(Kernel(func, slots, named, self._slots(results, used, made=True), used))
 
-    def _slots(self, value: Any, used: set[int]) -> Any:
+    def _slots(self, value: Any, used: set[int], *, made: bool = False) -> Any:
         if isinstance(value, Tensor):
             storage = value.untyped_storage()
-            self.storages[id(storage)] = storage
-            used.add(id(storage))
-            return Slot(id(storage), value.dtype, value.shape, value.stride(), int(value.storage_offset()))
-        return [self._slots(each, used) for each in value] if isinstance(value, list | tuple) else value
+            if storage not in self.numbers:
+                self.numbers[storage] = len(self.sizes)
+                self.sizes.append(storage.nbytes())
+                self.inputs += [] if made else [storage]
+            used.add(number := self.numbers[storage])
+            return Slot(number, value.dtype, value.shape, value.stride(), int(value.storage_offset()))
+        return [self._slots(each, used, made=made) for each in value] if isinstance(value, list | tuple) else value
 
 
-def record(function: Callable[[], None], device: torch.device) -> Callable[[], None]:
-    """Run `function` once, and return a faster equivalent. It must read and write tensors that outlive it."""
+def record(function: Callable[[], Tensor]) -> tuple[Tensor, Callable[[], None]]:
+    """Run `function` once. Returns its result, and a faster call that computes it again in the same place."""
     with Recorder() as recorder:
-        function()
+        result = function()
     try:
         if recorder.failure is not None:
             raise recorder.failure
         calls = list(_bound_calls(recorder))
     except Exception as error:
-        raise RecordingError(describe(error)) from error
+        raise RecordingError(result) from error
 
     def replay() -> None:
         for call in calls:
             call()
 
-    return _as_cuda_graph(replay, device) if device.type == "cuda" else replay
+    return result, replay
 
 
 @cache
@@ -111,33 +117,31 @@ def _role(operator: OpOverload) -> str:
 def _bound_calls(recorder: Recorder) -> Iterator[Callable[[], object]]:
     """Bind each kernel to memory. A result reuses the memory freed last, which is the likeliest to be cached."""
     last_use = {storage: index for index, kernel in enumerate(recorder.kernels) for storage in kernel.storages}
-    memory = dict(recorder.storages)
-    temporary: set[int] = set()
+    memory = {number: storage for storage, number in recorder.numbers.items()}
+    lasting = set(memory)
     free: dict[int, list[torch.UntypedStorage]] = defaultdict(list)
-
-    @cache
-    def tensor_at(slot: Slot) -> Tensor:
-        storage = memory[slot.storage]
-        return torch.empty(0, dtype=slot.dtype, device=storage.device).set_(
-            storage, slot.offset, slot.size, slot.stride
-        )
-
-    def bound(value: Any) -> Any:
-        return (
-            tensor_at(value) if isinstance(value, Slot) else list(map(bound, value)) if type(value) is list else value
-        )
-
+    tensors: dict[Slot, Tensor] = {}
     for index, kernel in enumerate(recorder.kernels):
-        for slot in kernel.results:
-            temporary.add(slot.storage)
-            if spare := free[memory[slot.storage].nbytes()]:
-                memory[slot.storage] = spare.pop()
-        kwargs = {name: bound(value) for name, value in kernel.kwargs.items()}
-        yield _call(kernel.operator, bound(kernel.args), kwargs, bound(kernel.results))
-        for storage in kernel.storages & temporary:
-            if last_use[storage] == index:
-                free[memory[storage].nbytes()].append(memory[storage])
-    tensor_at.cache_clear()
+        for number in {slot.storage for slot in kernel.results} - memory.keys():
+            spare = free[size := recorder.sizes[number]]
+            memory[number] = spare.pop() if spare else torch.empty(size, dtype=torch.uint8).untyped_storage()
+        kwargs = {name: _bound(value, memory, tensors) for name, value in kernel.kwargs.items()}
+        args, results = _bound([kernel.args, kernel.results], memory, tensors)
+        yield _call(kernel.operator, args, kwargs, results)
+        for number in kernel.storages - lasting:
+            if last_use[number] == index:
+                free[recorder.sizes[number]].append(memory[number])
+
+
+def _bound(value: Any, memory: dict[int, torch.UntypedStorage], tensors: dict[Slot, Tensor]) -> Any:
+    """`value` with tensors for its slots. `tensors` keeps those that have been made."""
+    if not isinstance(value, Slot):
+        return [_bound(each, memory, tensors) for each in value] if type(value) is list else value
+    if value not in tensors:
+        tensors[value] = torch.empty(0, dtype=value.dtype).set_(
+            memory[value.storage], value.offset, value.size, value.stride
+        )
+    return tensors[value]
 
 
 def _call(operator: OpOverload, args: list[Any], kwargs: dict[str, Any], results: list[Tensor]) -> Callable[[], object]:
@@ -172,22 +176,3 @@ def _out_variant(operator: OpOverload) -> OpOverload | None:
     packet = operator.overloadpacket
     overloads = (getattr(packet, name) for name in packet.overloads())
     return next((o for o in overloads if o._schema.is_mutable and inputs(o) == inputs(operator)), None)
-
-
-def _as_cuda_graph(replay: Callable[[], None], device: torch.device) -> Callable[[], None]:
-    graph = torch.cuda.CUDAGraph()
-    try:
-        with (
-            torch.cuda.device(device),
-            torch.cuda.stream(torch.cuda.current_stream(device)),  # a failed capture would not restore it
-            torch.cuda.graph(graph, stream=torch.cuda.Stream(device), capture_error_mode="thread_local"),
-        ):
-            replay()  # captured, not run
-    except RuntimeError as error:
-        warnings.warn(f"training without a CUDA graph, which is slower: {error}", RuntimeWarning, stacklevel=2)
-        return replay
-    return partial(_launch, graph, replay)
-
-
-def _launch(graph: torch.cuda.CUDAGraph, _owner_of_its_memory: object) -> None:
-    graph.replay()

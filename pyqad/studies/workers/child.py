@@ -38,10 +38,10 @@ def serve() -> None:
     splits = SplitMaker()
     passed: set[str] = set()
     while True:
-        pickled_task, check, dataset, device = inbox.get()
+        pickled_task, check, datasets, device = inbox.get()
         try:
             task = _load(pickled_task, check, passed)
-            task = task and splits.with_rows(task, dataset)
+            task = task and splits.with_rows(task, datasets)
         except MemoryError:
             return
         except Exception as error:  # loading a user's model runs its imports, which can fail in any way
@@ -49,8 +49,18 @@ def serve() -> None:
         else:
             reply(None if task else OTHER_CODE)
             if task:
-                reply(execute(task, device))
+                records = execute(task, device)
+                _require_sound_gpu(device)
+                reply(records)
+                del records
             del task
+
+
+def _require_sound_gpu(device: str) -> None:
+    """Raise after a CUDA error that would fail all later work of this process. Another one then gets the task."""
+    torch = sys.modules.get("torch")
+    if device != "cpu" and torch and torch.cuda.is_initialized():
+        torch.cuda.synchronize(device)
 
 
 def _load(pickled_task: bytes, check: CodeCheck, passed: set[str]) -> Task | None:

@@ -56,7 +56,7 @@ class DaskWorkers:
 
         def submit(task: Task) -> None:
             number = next(self._numbers)
-            arguments = self._name, PackedTask.of(task), task.runs[0].identity.data, devices[0]
+            arguments = self._name, PackedTask.of(task), task.data, devices[0]
             future = client.submit(_work, *arguments, key=(self._name, number), priority=-number)
             running[future] = task
             finished.add(future)
@@ -132,12 +132,13 @@ async def _remove_study(name: str, dask_scheduler: Any) -> None:
     dask_scheduler.remove_plugin(name)
 
 
-def _work(name: str, task: PackedTask, data: str, device: str) -> TaskResult:
+def _work(name: str, task: PackedTask, data: set[str], device: str) -> TaskResult:
     resources = cast(StudyResources, get_worker().plugins[name])
     if resources.version != __version__:
         raise ValueError(f"a Dask worker has pyqad {__version__}, and the study {resources.version}")
+    datasets = {digest: resources.datasets[digest] for digest in data}
     try:
-        return resources.workers[threading.get_ident()].run(task, resources.datasets[data], device, ATTEMPTS)
+        return resources.workers[threading.get_ident()].run(task, datasets, device, ATTEMPTS)
     except WorkerClosed:  # this Dask worker is shutting down, as at the end of a batch job
         raise Reschedule from None
 

@@ -2,11 +2,10 @@
 
 import sys
 import threading
+from collections import deque
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, contextmanager
-from itertools import cycle
-from queue import LifoQueue, SimpleQueue
+from contextlib import closing, contextmanager, suppress
+from queue import SimpleQueue
 
 import joblib
 import psutil
@@ -21,7 +20,7 @@ from pyqad.studies.tasks import Task
 from pyqad.studies.workers.child import OTHER_CODE
 from pyqad.studies.workers.process import ATTEMPTS, DIED, PackedTask, TaskResult, Worker, records_of
 
-WORKERS_PER_GPU = 4  # with small stacks, one worker leaves a GPU idle while Python queues its kernels
+WORKERS_PER_GPU = 4  # one worker leaves a GPU idle while it prepares, records and evaluates
 WORKER_BYTES = 1 << 30  # the memory that PyTorch and a typical stack need
 COPIES_OF_ROWS = 4  # a task may hold its rows this many times: as the data set, its splits, and scaled by a detector
 
@@ -33,7 +32,8 @@ def default_workers() -> int:
 
 
 def worker_devices(workers: int | None, device: str) -> list[str]:
-    """Return one device for each worker. The workers share all GPUs, unless `device` names one of them."""
+    """Return one device for each worker. The first few share the GPUs, or the one that `device` names."""
+    count, gpus = workers or default_workers(), []
     if device != "cpu":
         import torch  # it is slow to import, and a study of the user's own models may never need it
 
@@ -41,9 +41,8 @@ def worker_devices(workers: int | None, device: str) -> list[str]:
 
         if (resolved := resolve_device(device)).type != "cpu":
             indices = range(torch.cuda.device_count()) if resolved.index is None else [resolved.index]
-            count = workers or min(default_workers(), WORKERS_PER_GPU * len(indices))
-            return [f"cuda:{index}" for index, _ in zip(cycle(indices), range(count))]
-    return ["cpu"] * (workers or default_workers())
+            gpus = WORKERS_PER_GPU * [f"cuda:{index}" for index in indices]
+    return (gpus + ["cpu"] * count)[:count]
 
 
 class LocalWorkers:
@@ -90,35 +89,44 @@ class LocalWorkers:
 
         The workers never wait for the store. If storing falls behind, the batches grow until it catches up.
         """
-        idle: LifoQueue[tuple[Worker, str]] = LifoQueue()
-        for pair in reversed(list(zip(self._first_workers(len(devices)), devices, strict=True))):
-            idle.put(pair)
+        has_gpu = any(device != "cpu" for device in devices)
+        for_gpu = deque(task for task in tasks if has_gpu and not task.cpu_only)
+        for_any = deque(task for task in tasks if task.cpu_only or not has_gpu)
         budget = MemoryBudget(psutil.virtual_memory().available // 2)
+        finished: SimpleQueue[tuple[Task, TaskResult] | BaseException] = SimpleQueue()
 
-        def attempt(task: Task) -> tuple[Task, TaskResult]:
-            with budget.reserve(COPIES_OF_ROWS * sum(split.nbytes for split in {run.split for run in task.runs})):
-                worker, device = idle.get()
-                try:
-                    return task, _run_on(worker, task, datasets, device, ATTEMPTS - 1)
-                finally:
-                    idle.put((worker, device))
+        def serve(worker: Worker, device: str) -> None:
+            for queue in (for_any,) if device == "cpu" else (for_gpu, for_any):
+                for task in _taken_from(queue):
+                    try:
+                        with budget.reserve(COPIES_OF_ROWS * task.nbytes):
+                            finished.put((task, _run_on(worker, task, datasets, device, ATTEMPTS - 1)))
+                    except BaseException as error:  # the study's own thread raises it
+                        finished.put(error)
 
-        finished: SimpleQueue[Future[tuple[Task, TaskResult]]] = SimpleQueue()
-        threads = ThreadPoolExecutor(len(devices))
         left = len(tasks)
         try:
-            for task in tasks:
-                threads.submit(attempt, task).add_done_callback(finished.put)
+            for pair in zip(self._first_workers(len(devices)), devices, strict=True):
+                threading.Thread(target=serve, args=pair).start()
             while left:
                 batch = [finished.get() for _ in range(max(1, finished.qsize()))]
-                yield [future.result() for future in batch if not future.exception()]
-                for future in batch:  # raise an error only once the finished tasks have been stored
-                    future.result()
+                yield [each for each in batch if isinstance(each, tuple)]
+                for each in batch:  # raise an error only once the finished tasks have been stored
+                    if isinstance(each, BaseException):
+                        raise each
                 left -= len(batch)
         finally:
-            threads.shutdown(wait=False, cancel_futures=True)
+            for_gpu.clear()
+            for_any.clear()
             if left:
                 self.close()
+
+
+def _taken_from(queue: deque[Task]) -> Iterator[Task]:
+    """Empty a queue from which other threads take too."""
+    with suppress(IndexError):
+        while True:
+            yield queue.popleft()
 
 
 class MemoryBudget:
@@ -170,8 +178,8 @@ def _run_on(worker: Worker, task: Task, datasets: Mapping[str, Dataset], device:
     return result
 
 
-def _rows_of(task: Task, datasets: Mapping[str, Dataset]) -> Dataset | None:
-    return datasets.get(task.runs[0].identity.data)
+def _rows_of(task: Task, datasets: Mapping[str, Dataset]) -> dict[str, Dataset]:
+    return {digest: datasets[digest] for digest in task.data & datasets.keys()}
 
 
 def _lacked_memory(result: TaskResult) -> bool:

@@ -9,6 +9,7 @@ import pickle
 import subprocess
 import sys
 import threading
+from collections.abc import Mapping
 from time import monotonic
 from typing import NamedTuple
 
@@ -28,6 +29,8 @@ STOPPED = "past its time limit"
 ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS", "NUMBA_NUM_THREADS"), "1"
 )
+# By default CUDA gives all streams of a process eight queues, and a stream waits behind the others in its queue.
+GPU_QUEUES = {"CUDA_DEVICE_MAX_CONNECTIONS": "32"}
 PIPE_ERRORS = (BrokenPipeError, EOFError, pickle.UnpicklingError, ValueError)  # a closed pipe raises ValueError
 TaskResult = list[Record] | str  # the records of a task, or the reason why it has none
 
@@ -75,15 +78,15 @@ class Worker:
         self._closed = False
         self._lock = threading.Lock()
 
-    def run(self, task: PackedTask, dataset: Dataset | None, device: str, attempts: int) -> TaskResult:
+    def run(self, task: PackedTask, datasets: Mapping[str, Dataset], device: str, attempts: int) -> TaskResult:
         """Have the process do a task.
 
         Parameters
         ----------
         task : PackedTask
             The task.
-        dataset : Dataset or None
-            The data set from which the task's splits are made, or None if the task carries its rows.
+        datasets : dict
+            By digest, the data sets from which the task's splits are made. It is empty if the task carries its rows.
         device : str
             The device on which to train.
         attempts : int
@@ -97,7 +100,7 @@ class Worker:
         """
         for _ in range(attempts):
             try:
-                return _exchange(self._started(), task, dataset, device)
+                return _exchange(self._started(), task, datasets, device)
             except TimeoutError:
                 self.stop()
                 return f"{STOPPED}: its task was stopped after {task.seconds:g} s"
@@ -126,7 +129,7 @@ class Worker:
                 raise WorkerClosed
             self._process = self._process or SupervisedProcess(
                 [sys.executable, "-P", "-m", "pyqad.studies.workers.child"],
-                ONE_THREAD | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+                ONE_THREAD | GPU_QUEUES | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
             )
@@ -144,9 +147,9 @@ def records_of(task: Task, result: TaskResult, memory: float = math.nan) -> list
     return [failed_record(run.identity, result, **limit) for run in task.runs]
 
 
-def _exchange(process: SupervisedProcess, task: PackedTask, dataset: Dataset | None, device: str) -> TaskResult:
+def _exchange(process: SupervisedProcess, task: PackedTask, datasets: Mapping[str, Dataset], device: str) -> TaskResult:
     assert process.stdin and process.stdout
-    pickle.dump((task.pickled, task.check, dataset, device), process.stdin, protocol=5)
+    pickle.dump((task.pickled, task.check, datasets, device), process.stdin, protocol=5)
     process.stdin.flush()
     refusal = pickle.load(process.stdout)
     if refusal == OTHER_CODE and task.check.names is not None:
