@@ -4,10 +4,15 @@ module GenerativeAD
 
 import ..SOURCE
 
+include("pinned_metrics.jl")
+
+with_pinned_metrics(statement) =
+    statement == :(using EvalMetrics) ? :(using ..PinnedMetrics; const EvalMetrics = PinnedMetrics) : statement
+
 function assemble(name, prelude, files)
     part = Core.eval(@__MODULE__, :(module $name end))
     Core.eval(part, prelude)
-    foreach(file -> Base.include(part, joinpath(SOURCE, file)), files)
+    foreach(file -> Base.include(with_pinned_metrics, part, joinpath(SOURCE, file)), files)
 end
 
 assemble(:Datasets, quote
