@@ -7,7 +7,7 @@ GenerativeAD.jl.
 - `generativead` uses the library: its splits, its models, and its tree of result files.
 - `importing` reads the library's result files without Julia.
 - `endpoint` answers the requests of a Julia that drives Python.
-- `locations`, `doctor` and `wrappers` find an installation, check it, and write job scripts for it.
+- `installation`, `locations`, `doctor` and `wrappers` make an installation, find it, check it, and write its jobs.
 """
 
 from typing import TYPE_CHECKING, Any

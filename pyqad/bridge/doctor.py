@@ -1,19 +1,25 @@
 """The checks of `pyqad doctor`. Each one either describes what it has found, or says how to mend what is missing."""
 
-import os
 import platform
+import shlex
 import subprocess
 import sys
+import tomllib
 from collections.abc import Callable, Iterator
 from importlib import metadata
-from typing import NamedTuple
+from pathlib import Path
+from typing import Literal, NamedTuple
 
 from pyqad import __version__
 from pyqad.bridge import locations
+from pyqad.bridge.installation import Installation, required_packages
 from pyqad.bridge.locations import Julia, Location
-from pyqad.bridge.transport.routes import BOTH_WAYS, choose_route
+from pyqad.bridge.transport.crashes import without_frames
+from pyqad.bridge.transport.routes import OLDEST_FOR_JULIACALL, Route, choose_route, find_julia
 
 ROUND_TRIP = "push!(LOAD_PATH, ARGS[1]); import PyQAD; print(PyQAD.status().python)"
+MISSING_PACKAGES = 'join(stdout, filter(name -> Base.find_package(name) === nothing, ARGS), ", ")'
+NEWEST_FOR_PINNED = (1, 6)
 
 
 class Finding(NamedTuple):
@@ -25,13 +31,19 @@ class Finding(NamedTuple):
         What was checked.
     text : str
         What was found, or what is wrong and how to mend it.
-    ok : bool
-        Whether the check has passed.
+    verdict : {"ok", "note", "PROBLEM"}
+        A note is for what has not been checked or tested, and may or may not work.
     """
 
     subject: str
     text: str
-    ok: bool
+    verdict: Literal["ok", "note", "PROBLEM"]
+
+
+class Note(NamedTuple):
+    """What a check returns if it has neither passed nor failed."""
+
+    text: str
 
 
 def examine(checkout: Location | None, julia: Location | None, *, load: bool) -> Iterator[Finding]:
@@ -42,57 +54,61 @@ def examine(checkout: Location | None, julia: Location | None, *, load: bool) ->
     checkout, julia : str or path or None
         The folder of GenerativeAD.jl and Julia's executable, as for `connect`.
     load : bool
-        Whether to load the library too, which may take minutes and may install Julia packages.
+        Whether to load and use the library too, which may take minutes and may install Julia and its packages.
 
     Yields
     ------
     Finding
         The outcome of each check, as soon as it is known.
     """
-    checks: dict[str, Callable[[], object]] = {
-        "pyqad": lambda: f"{__version__} on Python {platform.python_version()} at {sys.executable}",
-        "torch": lambda: metadata.version("torch"),
-        "juliacall": _juliacall,
-        "PyQAD.jl": locations.julia_package,
-        "Julia": lambda: _julia(julia),
-        "Julia calls": lambda: _round_trip(_julia(julia)),
-        "checkout": lambda: _checkout(checkout),
-        "transport": lambda: choose_route(locations.find_checkout(checkout), julia).description,
-    }
-    if load:
-        checks["library"] = lambda: _library(checkout, julia)
-    for subject, check in checks.items():
-        try:
-            yield Finding(subject, str(check()), True)
-        except (OSError, ImportError, NotImplementedError) as error:
-            yield Finding(subject, str(error), False)
+
+    def route() -> Route:
+        return choose_route(locations.find_checkout(checkout), julia)
+
+    yield _check("pyqad", lambda: f"{__version__} on Python {platform.python_version()} at {sys.executable}")
+    yield _check("torch", lambda: metadata.version("torch"))
+    yield _check("PyQAD.jl", locations.julia_package)
+    yield (found_julia := _check("Julia", lambda: _julia(julia)))
+    yield (found_checkout := _check("checkout", lambda: _checkout(checkout)))
+    if "PROBLEM" not in (found_julia.verdict, found_checkout.verdict):
+        yield (transport := _check("transport", lambda: route().description))
+        if transport.verdict != "PROBLEM":
+            # The library comes first, since loading it installs the packages.
+            yield _check("library", lambda: _library(checkout, julia) if load else Note("not tried; --load tries it"))
+            yield _check("packages", lambda: _packages(route()))
+    if found_julia.verdict != "PROBLEM":
+        yield _check("Julia calls", lambda: _round_trip(find_julia(julia) or Installation(None).installed_julia()))
 
 
-def _juliacall() -> str:
+def _check(subject: str, check: Callable[[], object]) -> Finding:
     try:
-        return metadata.version("juliacall")
-    except metadata.PackageNotFoundError:
-        return "not installed; only Julia 1.10 and later need it: pip install 'pyqad[julia]'"
+        found = check()
+    except (OSError, ValueError, ImportError, NotImplementedError) as error:
+        return Finding(subject, without_frames(str(error)), "PROBLEM")
+    return Finding(subject, found.text, "note") if isinstance(found, Note) else Finding(subject, str(found), "ok")
 
 
-def _julia(julia: Location | None) -> Julia:
-    found = locations.chosen_julia(julia or os.environ.get("PYQAD_JULIA") or os.environ.get("PYTHON_JULIACALL_EXE"))
-    if (found := found or locations.julia_on_path()) is None:
-        raise FileNotFoundError(f"Julia is not on PATH. {BOTH_WAYS}")
+def _julia(julia: Location | None) -> Julia | Note:
+    found = find_julia(julia) or Installation(None).installed_julia()
+    if found is None:
+        return Note("none is named or on PATH; with pyqad[julia] installed, juliapkg downloads one on first use")
+    if NEWEST_FOR_PINNED < found.version[:2] < OLDEST_FOR_JULIACALL:
+        return Note(f"{found} suits neither set-up: the pinned library needs 1.6, and a current Julia is 1.10 or later")
     return found
 
 
-def _round_trip(julia: Julia) -> str:
+def _round_trip(julia: Julia | None) -> str | Note:
     """Have Julia start a Python with pyqad, and return the path of that Python."""
-    command = [julia.executable, "--startup-file=no", "-e", ROUND_TRIP, str(locations.julia_package())]
-    done = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
-    if done.returncode:
-        reason = done.stderr.partition("Stacktrace:")[0].strip()
-        raise ChildProcessError(f"{reason}\nThis Python has pyqad: export PYQAD_PYTHON={sys.executable}")
-    return done.stdout
+    if julia is None:
+        return Note("not tried, since there is no Julia yet")
+    try:
+        return _run(julia, "-e", ROUND_TRIP, str(locations.julia_package()))
+    except ChildProcessError as error:
+        advice = f"This Python has pyqad: export PYQAD_PYTHON={shlex.quote(sys.executable)}"
+        raise ChildProcessError(f"{error}\n{advice}") from None
 
 
-def _checkout(checkout: Location | None) -> str:
+def _checkout(checkout: Location | None) -> str | Note:
     folder = locations.find_checkout(checkout)
     try:
         commit = subprocess.run(["git", "-C", folder, "rev-parse", "HEAD"], capture_output=True, text=True).stdout
@@ -100,13 +116,47 @@ def _checkout(checkout: Location | None) -> str:
         commit = ""
     if commit.startswith(locations.COMMIT):
         return f"{folder}, at the tested commit {locations.COMMIT}"
-    return f"{folder}, at {commit[:7] or 'an unknown commit'}; the tested commit is {locations.COMMIT}"
+    return Note(f"{folder}, at {commit[:7] or 'an unknown commit'}; the tested commit is {locations.COMMIT}")
+
+
+def _packages(route: Route) -> str:
+    """Check that Julia finds the packages that the library imports, without loading or installing any."""
+    julia, project = route.julia, route.project
+    if isinstance(project, Installation):
+        if (julia := project.installed_julia()) is None:
+            raise FileNotFoundError("not installed yet. To install them, run: pyqad doctor --load")
+        project = project.project
+    assert julia is not None
+    if julia.version < OLDEST_FOR_JULIACALL:
+        wanted, advice = _dependencies(project), "Pkg.instantiate()"
+    else:
+        wanted, advice = required_packages(), "Pkg.instantiate(), or add the packages of pyqad's juliapkg.json,"
+    if missing := _run(julia, f"--project={project}", "-e", MISSING_PACKAGES, *wanted):
+        raise FileNotFoundError(f"{project} lacks {missing}. Run {advice} in that project.")
+    return f"installed in {project}"
+
+
+def _dependencies(project: Path) -> list[str]:
+    return list(tomllib.loads((project / "Project.toml").read_text()).get("deps", {}))
 
 
 def _library(checkout: Location | None, julia: Location | None) -> str:
+    """Load the library, and have it split a data set and compute metrics, as every study does."""
     from pyqad.bridge.generativead.library import GenerativeAD
 
     with GenerativeAD(checkout, julia) as library:
         found = library.contents
+        rows, labels = library.load_data("iris").test
+        scores = rows[:, 0]
+        library.compute_stats({"val_scores": scores, "val_labels": labels, "tst_scores": scores, "tst_labels": labels})
     extent = "whole" if found["whole"] else "in part"
     return f"loads {extent} on Julia {found['julia']}; its models: {', '.join(sorted(found['natives']))}"
+
+
+def _run(julia: Julia, *arguments: str) -> str:
+    """Return what Julia prints when it is given these arguments."""
+    command = [julia.executable, "--startup-file=no", *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+    if done.returncode:
+        raise ChildProcessError(done.stderr.strip() or f"{julia} ended with status {done.returncode}")
+    return done.stdout

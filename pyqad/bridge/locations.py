@@ -65,6 +65,12 @@ def julia_on_path() -> Julia | None:
     return None if executable is None else _described(executable)
 
 
+def julia_for_juliacall() -> Julia | None:
+    """Return the Julia that the settings of juliacall or juliapkg name, if they name one."""
+    named = os.environ.get("PYTHON_JULIACALL_EXE") or os.environ.get("PYTHON_JULIAPKG_EXE")
+    return chosen_julia(named) if named else None
+
+
 def _described(executable: str) -> Julia:
     printed = subprocess.run([executable, "--version"], capture_output=True, text=True, stdin=subprocess.DEVNULL)
     if (version := re.search(r"julia version (\d+)\.(\d+)\.(\d+)", printed.stdout)) is None:

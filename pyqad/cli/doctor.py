@@ -13,7 +13,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--load",
         action="store_true",
-        help="also load GenerativeAD.jl, which may take minutes (default: only look for it)",
+        help="also install what a current Julia needs, and try GenerativeAD.jl, which may take minutes "
+        "(default: only look)",
     )
 
 
@@ -22,7 +23,7 @@ def run(checkout: str | None, julia: str | None, load: bool) -> int:
     from pyqad.bridge.doctor import examine
 
     status = 0
-    for subject, text, ok in examine(checkout, julia, load=load):
-        print(f"{'ok' if ok else 'PROBLEM':8}{subject:13}" + text.replace("\n", f"\n{INDENT}"), flush=True)
-        status |= not ok
+    for subject, text, verdict in examine(checkout, julia, load=load):
+        print(f"{verdict:8}{subject:13}" + text.replace("\n", f"\n{INDENT}"), flush=True)
+        status |= verdict == "PROBLEM"
     return status

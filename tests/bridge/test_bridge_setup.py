@@ -1,6 +1,8 @@
 """What the bridge decides, writes and says before any Julia runs."""
 
 import json
+import os
+import re
 import subprocess
 import sys
 import tomllib
@@ -18,7 +20,7 @@ from pyqad.cli._julia_server import open_experiment
 
 @pytest.fixture
 def checkout(tmp_path, monkeypatch):
-    for variable in ("PYQAD_JULIA", "PYQAD_GENERATIVEAD", "PYTHON_JULIACALL_EXE"):
+    for variable in ("PYQAD_JULIA", "PYQAD_GENERATIVEAD", "PYTHON_JULIACALL_EXE", "PYTHON_JULIACALL_PROJECT"):
         monkeypatch.delenv(variable, raising=False)
     folder = tmp_path / "a $(checkout) of it's own"
     (folder / "src").mkdir(parents=True)
@@ -34,10 +36,16 @@ def pretend_julia(folder, version):
     return path
 
 
-@pytest.mark.parametrize(("version", "route"), [("1.6.7", "a pipe"), ("1.9.4", "a pipe"), ("1.10.4", "juliacall")])
-def test_the_transport_follows_julias_version(checkout, tmp_path, monkeypatch, version, route):
+def test_the_project_follows_julias_version(checkout, tmp_path, monkeypatch):
     monkeypatch.setattr(routes, "find_spec", lambda name: True)
-    assert routes.choose_route(checkout, pretend_julia(tmp_path, version)).description.startswith(route)
+
+    def project(version):
+        return routes.choose_route(checkout, pretend_julia(tmp_path, version)).project
+
+    assert project("1.6.7") == project("1.9.4") == checkout
+    assert project("1.10.4").project != project("1.12.5").project
+    monkeypatch.setenv("PYTHON_JULIACALL_PROJECT", str(tmp_path))
+    assert (project("1.6.7"), project("1.12.5")) == (checkout, tmp_path)
 
 
 def test_what_is_missing_is_named_with_a_remedy(checkout, tmp_path, monkeypatch):
@@ -95,8 +103,12 @@ def test_the_script_refuses_options_that_the_model_would_ignore(checkout, capsys
 def test_doctor(checkout, capsys, monkeypatch):
     julia = require(next(iter(find_julias()), None))
     monkeypatch.setenv("PYQAD_PYTHON", sys.executable)
-    main(["doctor", "--julia", julia, "--checkout", str(checkout)])
+    (checkout / "Project.toml").write_text('[deps]\nBSON = "fbb218c0-5317-5bc6-957e-2ee96dd4b1f0"\n')
+    monkeypatch.setenv("JULIA_DEPOT_PATH", f"{checkout / 'depot'}{os.pathsep}")
+    assert main(["doctor", "--julia", julia, "--checkout", str(checkout)]) == 1
     printed = capsys.readouterr().out
+    assert re.search("PROBLEM (packages|transport)", printed)
+    assert "note    checkout" in printed
     assert f"ok      Julia calls  {sys.executable}" in printed
     assert str(PACKAGE) in printed
 

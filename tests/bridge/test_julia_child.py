@@ -72,6 +72,11 @@ def test_a_death_is_an_error_and_the_next_call_starts_again(child):
     assert evaluate(child, "getpid()") != first
 
 
+def test_a_crash_is_reported_by_its_cause(child):
+    with pytest.raises(JuliaError, match=r"(?s)died \(signal 6, Abort.*\nthe cause\n[^\n]*signal[^\n]*$"):
+        evaluate(child, 'println(stderr, "the cause"); ccall(:abort, Cvoid, ())')
+
+
 def test_a_garbled_message_is_an_error_in_both_directions(child, monkeypatch):
     with pytest.raises(ConnectionError, match="garbled"):
         evaluate(child, 'pipe = fdio(parse(Int, ARGS[end])); write(pipe, "noise"); flush(pipe)')
@@ -123,6 +128,6 @@ def test_a_checkout_without_its_packages_says_what_to_do(tmp_path):
     (tmp_path / "src/GenerativeAD.jl").touch()
     old = [julia for julia in find_julias() if chosen_julia(julia).version < OLDEST_FOR_JULIACALL]
     if not old:
-        pytest.skip("needs a Julia before 1.10: a current one goes through juliacall, which would install packages")
+        pytest.skip("needs a Julia before 1.10: for a current one, juliapkg would install packages")
     with GenerativeAD(tmp_path, old[0]) as library, pytest.raises(JuliaError, match=r"Pkg\.instantiate"):
         library.load_data("iris")

@@ -1,8 +1,7 @@
 """Carrying messages between Python and Julia.
 
 `wire` defines the messages and their bytes. `pipe` reaches a Julia in a child process, `in_process` reaches one that
-juliacall has loaded, and `routes` chooses between them. This module itself must import no native library, since a
-process that hosts Julia has to import juliacall first.
+juliacall has loaded, and `routes` chooses between them. `crashes` says why a child has died.
 """
 
 from typing import Any, Protocol

@@ -1,10 +1,4 @@
-"""The transport to a Julia inside this process, which juliacall provides.
-
-Run as a program, this module hosts juliacall on behalf of a parent in which importing it would not be safe. It must
-therefore import no native library before juliacall.
-"""
-
-import sys
+"""The transport to a Julia inside this process, which juliacall provides."""
 
 from pyqad import __version__
 from pyqad.bridge.locations import julia_package
@@ -29,18 +23,3 @@ class InProcess:
 
     def close(self) -> None:
         """Do nothing, because Julia cannot be unloaded from a process."""
-
-
-def main() -> None:
-    """Pass the parent's requests on to Julia. The last two arguments are the descriptors of the parent's pipes."""
-    __import__("juliacall")  # before anything that brings its own OpenSSL or LLVM
-
-    from pyqad.bridge.transport import wire
-
-    requests, replies = map(int, sys.argv[-2:])
-    with open(requests, "rb") as incoming, open(replies, "wb") as outgoing:
-        wire.serve(InProcess().exchange, incoming, outgoing)
-
-
-if __name__ == "__main__":
-    main()

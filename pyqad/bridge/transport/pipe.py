@@ -9,10 +9,11 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 
 from pyqad.bridge.transport import JuliaError, Message, version_mismatch, wire
+from pyqad.bridge.transport.crashes import describe_death
 from pyqad.processes import SupervisedProcess
 
 POLL_SECONDS = 0.5  # how often to look whether the child still lives while waiting for its reply
-KEPT_OUTPUT = 2000  # the number of characters of the child's output that the report of its death shows
+KEPT_OUTPUT = 200_000  # characters; the cause of a crash is printed before its many stack frames
 
 
 class JuliaProcess:
@@ -121,5 +122,4 @@ class JuliaProcess:
             self._show_output()
         finally:
             self.close()
-        cause = f"signal {-process.returncode}" if process.returncode < 0 else f"exit status {process.returncode}"
-        return f"Julia died ({cause}). The next call starts a new one. Its last output:\n{self._last_output}"
+        return describe_death(process.returncode, self._last_output)

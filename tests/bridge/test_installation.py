@@ -1,0 +1,99 @@
+"""The first use of a current Julia, with the real juliapkg and a pretended Julia, and the reports of failures."""
+
+import os
+import tomllib
+
+import pytest
+
+from pyqad.bridge import GenerativeAD, JuliaError
+from pyqad.bridge.installation import required_packages
+from pyqad.bridge.transport.crashes import describe_death
+from pyqad.cli import main
+
+JULIA = r"""#!/bin/sh
+case "$*" in
+    --version) echo julia version 1.12.5 ;;
+    *Libdl*) printf 'libjulia\0bin' ;;
+    *Pkg.add*)
+        [ -z "$FAILURE" ] || { printf 'ERROR: %s\nStacktrace:\n [1] add()\n   @ Pkg API.jl:1\n' "$FAILURE"; exit 1; }
+        touch "${1#--project=}/Manifest.toml" ;;
+    *PyQAD.serve*) echo "serving with $1"; exit 7 ;;
+esac
+"""
+
+
+@pytest.fixture
+def depot(tmp_path, monkeypatch):
+    """A checkout, a Julia, an empty depot, and a package that asks juliapkg for OpenSSL as juliacall does."""
+    pytest.importorskip("juliapkg")
+    for variable in [name for name in os.environ if name.startswith("PYTHON_JULIA")]:
+        monkeypatch.delenv(variable)
+    openssl = '{"packages": {"OpenSSL_jll": {"uuid": "458c3c95-2e84-50aa-8efc-19380b2a3a95", "version": "3.0"}}}'
+    for name, text in {"julia": JULIA, "src/GenerativeAD.jl": "", "site/other/juliapkg.json": openssl}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    (tmp_path / "julia").chmod(0o700)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"), prepend=os.pathsep)
+    monkeypatch.setenv("PYQAD_JULIA", str(tmp_path / "julia"))
+    monkeypatch.setenv("PYQAD_GENERATIVEAD", str(tmp_path))
+    monkeypatch.setenv("JULIA_DEPOT_PATH", str(tmp_path / "a $(depot)"))
+    return tmp_path / "a $(depot)"
+
+
+def failure_of_first_call():
+    with GenerativeAD() as library, pytest.raises(JuliaError) as raised:
+        library.load_data("iris")
+    return str(raised.value)
+
+
+def test_only_our_packages_are_installed_and_doctor_knows_when(depot, capsys):
+    assert main(["doctor"]) == 1
+    assert "PROBLEM packages     not installed yet" in capsys.readouterr().out
+    assert not depot.exists()
+
+    served = failure_of_first_call()
+    (project,) = depot.glob("environments/pyqad-*")
+    assert served.endswith(f"serving with --project={project}")
+    assert sorted(tomllib.loads((project / "Project.toml").read_text())["deps"]) == required_packages()
+    assert main(["doctor"]) == 0
+    assert "note    library" in capsys.readouterr().out
+
+
+def test_a_failed_install_is_reported_by_its_cause_and_tried_again(depot, monkeypatch, capsys):
+    monkeypatch.setenv("FAILURE", "Unsatisfiable requirements")
+    assert main(["doctor", "--load"]) == 1
+    printed = capsys.readouterr().out
+    assert "PROBLEM library" in printed
+    assert "ERROR: Unsatisfiable requirements" in printed
+    assert "PROBLEM packages" in printed
+    assert "API.jl" not in printed
+    assert "Traceback" not in printed
+
+    monkeypatch.delenv("FAILURE")
+    assert "serving with" in failure_of_first_call()
+
+
+def test_an_offline_first_use_says_that_it_must_be_online(depot, monkeypatch):
+    monkeypatch.setenv("PYTHON_JULIAPKG_OFFLINE", "yes")
+    assert "Run once without PYTHON_JULIAPKG_OFFLINE" in failure_of_first_call()
+
+
+FRAMES = "jl_apply at /lib/libjulia.so (unknown line)\nunknown function (ip: 0x7f)\n" * 200
+
+
+@pytest.mark.parametrize(
+    "heading", ["signal (6): Aborted", "[12] signal (6.-6): Aborted", "[12] signal 6 (-6): Aborted"]
+)
+@pytest.mark.parametrize("ending", ["Allocations: 1 (Pool: 1; Big: 0); GC: 0\n", ""])
+def test_the_frames_after_a_signal_are_left_out(heading, ending):
+    report = describe_death(-6, f"version `OPENSSL_3.2.0' not found\n\n{heading}\n{FRAMES}{ending}")
+    assert report.splitlines()[1:] == ["version `OPENSSL_3.2.0' not found", heading]
+
+
+def test_a_long_error_keeps_its_first_and_last_lines():
+    lines = describe_death(1, "progress\nERROR: the cause\n" + "detail\n" * 100 + "the advice\n").splitlines()
+    assert (lines[1], lines[-1], len(lines)) == ("ERROR: the cause", "the advice", 22)
+
+
+def test_a_killed_julia_suggests_memory():
+    assert "out of memory" in describe_death(-9, "")
