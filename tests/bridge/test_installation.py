@@ -78,16 +78,24 @@ def test_an_offline_first_use_says_that_it_must_be_online(depot, monkeypatch):
     assert "Run once without PYTHON_JULIAPKG_OFFLINE" in failure_of_first_call()
 
 
-FRAMES = "jl_apply at /lib/libjulia.so (unknown line)\nunknown function (ip: 0x7f)\n" * 200
+FRAMES = """ijl_errorf at /src/rtutils.c:77
+dlopen at ./libdl.jl:116 [inlined]
+top-level scope at /a folder/run.jl:3
+unknown function (ip: 0x7f08bea45249)
+_start at python (unknown line)
+"""
 
 
 @pytest.mark.parametrize(
-    "heading", ["signal (6): Aborted", "[12] signal (6.-6): Aborted", "[12] signal 6 (-6): Aborted"]
+    ("status", "cause"),
+    [
+        (1, "fatal: error thrown and no exception handler available.\nlibssl.so.3: version `OPENSSL_3.2.0' not found"),
+        (-6, "an assertion failed at model.c:12\n[12] signal 6 (-6): Aborted"),
+    ],
 )
-@pytest.mark.parametrize("ending", ["Allocations: 1 (Pool: 1; Big: 0); GC: 0\n", ""])
-def test_the_frames_after_a_signal_are_left_out(heading, ending):
-    report = describe_death(-6, f"version `OPENSSL_3.2.0' not found\n\n{heading}\n{FRAMES}{ending}")
-    assert report.splitlines()[1:] == ["version `OPENSSL_3.2.0' not found", heading]
+def test_the_frames_of_a_crash_are_left_out(status, cause):
+    report = describe_death(status, f"{cause}\n{FRAMES * 200}Allocations: 1 (Pool: 1; Big: 0); GC: 0\n")
+    assert report.partition("\n")[2] == cause
 
 
 def test_a_long_error_keeps_its_first_and_last_lines():

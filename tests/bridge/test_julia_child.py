@@ -73,8 +73,10 @@ def test_a_death_is_an_error_and_the_next_call_starts_again(child):
 
 
 def test_a_crash_is_reported_by_its_cause(child):
-    with pytest.raises(JuliaError, match=r"(?s)died \(signal 6, Abort.*\nthe cause\n[^\n]*signal[^\n]*$"):
+    with pytest.raises(JuliaError, match=r"died \(signal 6, Abort") as raised:
         evaluate(child, 'println(stderr, "the cause"); ccall(:abort, Cvoid, ())')
+    after_the_cause = str(raised.value).split("the cause\n")[1]
+    assert len(after_the_cause.splitlines()) <= 2  # the signal, and the expression that was running
 
 
 def test_a_garbled_message_is_an_error_in_both_directions(child, monkeypatch):
