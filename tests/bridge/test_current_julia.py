@@ -49,7 +49,8 @@ def test_a_notebook_that_imported_torch_first(env, tmp_path):
 
 
 def test_the_experiment_script_on_a_current_julia(env, tmp_path):
-    project = run([sys.executable, "-m", "pyqad", "doctor"], env).partition("installed in ")[2].splitlines()[0]
+    report = run([sys.executable, "-m", "pyqad", "doctor", "--load"], env)
+    project = report.partition("installed in ")[2].splitlines()[0]
     julia = [env["PYQAD_JULIA"], f"--project={project}"]
     run([*julia, PACKAGE / "scripts/experiment.jl", 2, "iris", "--model", "knn", "--datadir", tmp_path], env)
     assert pyqad.read_results(tmp_path / "pyqad")["upstream_tst_auc"].notna().tolist() == [True, True]
