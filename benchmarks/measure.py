@@ -1,9 +1,11 @@
 """What the benchmarks share: synthetic data, a clock, and the printing of each row as soon as it is measured."""
 
 import time
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
+import psutil
 import torch
 
 from pyqad.evaluation.metrics import compute_metrics
@@ -44,6 +46,18 @@ def timed(function, repeats=1):
             torch.cuda.synchronize()
         best = min(best, time.perf_counter() - started)
     return best, result
+
+
+@contextmanager
+def on_cores(count):
+    """Keep this thread, and those that it starts, on so many cores. JAX has no setting for its number of threads."""
+    process = psutil.Process()
+    allowed = process.cpu_affinity()
+    process.cpu_affinity(allowed[:count])
+    try:
+        yield
+    finally:
+        process.cpu_affinity(allowed)
 
 
 def heading(title, *columns):

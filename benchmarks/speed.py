@@ -14,7 +14,7 @@ from functools import partial
 import numpy as np
 import studies
 import torch
-from measure import Problem, heading, ratio, row, timed
+from measure import Problem, heading, on_cores, ratio, row, timed
 from peers import AFFINE_PEERS, AdjointFFJORD, Peer
 from threadpoolctl import threadpool_limits
 
@@ -79,6 +79,74 @@ def affine(device, members):
             )
 
 
+def jax_maf(device, members):
+    from jax_peers import MAF, JaxPeer
+
+    columns = ("features, width, layers", "members", "JAX µs", "its compiling, s", "our µs", "speed")
+    heading("MAF against compiled JAX, per model and step", *columns, *QUALITY)
+    wide = 2 if device == "cpu" else 15
+    cases = (13, 16, 2, 1), (13, 16, 2, 15), (13, 64, 2, members), (21, 128, 3, members), (21, 1024, 3, wide)
+    for features, hdim, nlayers, count in cases:
+        problem, steps = Problem.make(features, 2000), 1500 if device != "cpu" or hdim < 128 else 64_000 // hdim
+        peer = JaxPeer(MAF(features, hdim, nlayers), problem.train, members=count, steps=steps, lr=1e-3)
+        settings = {"hdim": hdim, "nlayers": nlayers, "lr": 1e-3, "device": device}
+        fits = [fit_stack(pyqad.MAF, problem, count, steps, **settings) for _ in range(2)]
+        theirs, ours = 1e6 * peer.seconds_per_member / steps, 1e6 * min(seconds for seconds, _ in fits) / steps
+        qualities = problem.quality(fits[0][1][0]), problem.quality(peer)
+        row(
+            f"{features}, {hdim}, {nlayers}", count, theirs, peer.compile_seconds, ours, ratio(theirs, ours), *qualities
+        )
+
+
+def jax_ffjord(device, members):
+    from jax_peers import FFJORD, JaxPeer
+
+    columns = ("members", "diffrax s", "its compiling, s", "our s", "speed", "our steps")
+    heading("FFJORD (13, 64): time per model to the log-likelihood of 300 steps on diffrax", *columns, *QUALITY)
+    problem = Problem.make(13)
+    for count in (1, members):
+        peer = JaxPeer(FFJORD(13, 64, 1), problem.train, members=count, steps=300, lr=5e-3)
+        steps, detector = steps_to_reach(problem.quality(peer), problem, hdim=64, device=device)
+        theirs, (ours, _) = (
+            peer.seconds_per_member,
+            fit_stack(pyqad.FFJORD, problem, count, steps, hdim=64, device=device),
+        )
+        row(
+            count,
+            theirs,
+            peer.compile_seconds,
+            ours,
+            ratio(theirs, ours),
+            steps,
+            *map(problem.quality, (detector, peer)),
+        )
+
+
+def steps_to_reach(goal, problem, **settings):
+    """The steps after which our FFJORD has the held-out log-likelihood of `goal`, and that model."""
+    for steps in (50, 75, 100, 150, 200, 300, 450, 700, 1000):
+        _, (detector,) = fit_stack(pyqad.FFJORD, problem, 1, steps, **settings)
+        if problem.quality(detector)[0] >= goal[0]:
+            break
+    return steps, detector
+
+
+def jax_scoring(device, members):
+    from jax_peers import FFJORD, MAF, JaxPeer
+
+    problem = Problem.make(13, rows=1_000_000)
+    small = problem._replace(train=problem.train[:20_000])
+    heading("Scoring against compiled JAX, 13 features, width 64", "model", "rows", "ms", "JAX ms", "speed")
+    for kind, model, many in ((pyqad.MAF, MAF(13, 64, 2), 1_000_000), (pyqad.FFJORD, FFJORD(13, 64, 1), 50_000)):
+        _, (detector,) = fit_stack(kind, small, 1, 100, hdim=64, device=device)
+        peer = JaxPeer(model, small.train, members=1, steps=100, lr=detector.lr)
+        for rows, repeats in ((many, 2), (1, 30)):
+            chunk = {"chunk": 2000 if device == "cpu" else 50_000}
+            ours = timed(partial(detector.score_samples, problem.train[:rows]), repeats)[0]
+            theirs = timed(partial(peer.score_samples, problem.train[:rows], **chunk), repeats)[0]
+            row(kind.__name__, f"{rows:,}", 1e3 * ours, 1e3 * theirs, ratio(theirs, ours))
+
+
 def variants(device, members):
     problem = Problem.make(21)
     heading("Our own variants, MAF (21, 64, 3), stack of 5", "variant", "ms per model and step", "speed", QUALITY[0])
@@ -97,18 +165,15 @@ def ffjord(device, members):
         peer = Peer(partial(AdjointFFJORD, 64, nhidden), problem.train, lr=5e-3, batchsize=128, device=device)
         theirs, _ = timed(partial(peer.train, 300))
         goal = problem.quality(peer)
-        for steps in (50, 75, 100, 150, 200, 300, 450, 700, 1000):
-            fit = partial(fit_stack, pyqad.FFJORD, problem, steps=steps, nhidden=nhidden, lr=5e-3, device=device)
-            alone, (detector,) = fit(1)
-            if (reached := problem.quality(detector))[0] >= goal[0]:
-                break
+        steps, detector = steps_to_reach(goal, problem, nhidden=nhidden, hdim=64, device=device)
+        fit = partial(fit_stack, pyqad.FFJORD, problem, steps=steps, nhidden=nhidden, hdim=64, device=device)
         row(
             f"{features}, {nhidden + 1}",
             theirs,
-            ratio(theirs, alone),
+            ratio(theirs, fit(1)[0]),
             ratio(theirs, fit(members)[0]),
             steps,
-            reached,
+            problem.quality(detector),
             goal,
         )
 
@@ -118,7 +183,7 @@ def scoring(device, members):
     small = problem._replace(train=problem.train[:20_000])
     heading("Scoring, 13 features, width 64", "model", "rows", "ms", "peer ms", "speed")
     for kind, many in ((pyqad.MAF, 1_000_000), (pyqad.RealNVP, 1_000_000), (pyqad.FFJORD, 50_000)):
-        _, (detector,) = fit_stack(kind, small, 1, 100, device=device)
+        _, (detector,) = fit_stack(kind, small, 1, 100, hdim=64, device=device)
         affine_builds = [partial(build, kind.__name__, 4, 64, 2) for build in AFFINE_PEERS.values()]
         builds = [partial(AdjointFFJORD, 64, 1)] if kind is pyqad.FFJORD else affine_builds
         peers = [Peer(build, small.train, lr=detector.lr, batchsize=128, device=device).train(100) for build in builds]
@@ -163,6 +228,9 @@ def wide_ffjord(device, members):
 SECTIONS = {
     each.__name__: each
     for each in (
+        jax_maf,
+        jax_ffjord,
+        jax_scoring,
         affine,
         variants,
         ffjord,
@@ -190,7 +258,8 @@ def main():
         fit_stack(pyqad.MAF, warm_up, 1, 5, device=options.device)
         fastest_affine_peer("MAF", warm_up, 8, 2, 8, 5, options.device)
         for name in options.sections or SECTIONS:
-            SECTIONS[name](options.device, 15 if options.device == "cpu" else 300)
+            with on_cores(options.threads if name.startswith("jax") and options.device == "cpu" else None):
+                SECTIONS[name](options.device, 15 if options.device == "cpu" else 300)
 
 
 if __name__ == "__main__":

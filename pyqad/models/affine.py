@@ -5,6 +5,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pyqad.models.base import Architecture, Flow, Footprint
-from pyqad.models.layers import Linear, Perceptron, StaircaseLinear, count_weights, initial_weights
+from pyqad.models.layers import HiddenLinear, Linear, Perceptron, StaircaseLinear, count_weights, initial_weights
 
 # Scales are in bits, as exp2 is the fastest exponential. The bound keeps constant columns finite.
 MAX_SCALE_BITS = 8.0
@@ -95,6 +96,24 @@ def _moments(x: Tensor) -> tuple[Tensor, Tensor]:
     return mean, ((centred * centred).mean(2, keepdim=True) + 1e-5).log() / 2
 
 
+class _ShiftAndScale(torch.autograd.Function):
+    """(x + shift) · 2^bits and the sum of the bits. Autograd's own gradient would take twice as many kernels."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, shift: Tensor, bits: Tensor) -> tuple[Tensor, Tensor]:
+        bounded = bits.clamp(-MAX_SCALE_BITS, MAX_SCALE_BITS)
+        scale = bounded.exp2()
+        z = (x + shift) * scale
+        ctx.save_for_backward(z, scale, bounded)
+        return z, bounded.sum(1)
+
+    @staticmethod
+    def backward(ctx: Any, by_z: Tensor, by_total: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        z, scale, bounded = ctx.saved_tensors
+        by_x, by_bits = by_z * scale, torch.addcmul(by_total[:, None], by_z, z, value=math.log(2))
+        return by_x, by_x, torch.ops.aten.hardtanh_backward(by_bits, bounded, -MAX_SCALE_BITS, MAX_SCALE_BITS)
+
+
 class ShiftAndScale(nn.Module):
     """z = (x + shift) · 2^bits, where one network with two heads, or two networks, read `given`."""
 
@@ -107,19 +126,19 @@ class ShiftAndScale(nn.Module):
             self.gain = nn.Parameter(torch.ones(1, squashed_outputs, 1))
 
     def forward(self, x: Tensor, given: Tensor, log_determinant: Tensor) -> tuple[Tensor, Tensor]:
-        shift, bits = self._coefficients(given)
-        return (x + shift) * bits.exp2(), torch.add(log_determinant, bits.sum(1), alpha=math.log(2))
+        z, total_bits = _ShiftAndScale.apply(x, *self._coefficients(given))
+        return z, torch.add(log_determinant, total_bits, alpha=math.log(2))
 
     def invert(self, z: Tensor, given: Tensor) -> Tensor:
         shift, bits = self._coefficients(given)
-        return z / bits.exp2() - shift
+        return z / bits.clamp(-MAX_SCALE_BITS, MAX_SCALE_BITS).exp2() - shift
 
     def _coefficients(self, given: Tensor) -> tuple[Tensor, Tensor]:
         outputs = [network(given) for network in self.networks]
         shift, bits = outputs if len(outputs) == 2 else outputs[0].chunk(2, 1)
         if self.squashed:
             bits = torch.addcmul(self.offset, self.gain, bits.tanh())
-        return shift, F.hardtanh(bits, -MAX_SCALE_BITS, MAX_SCALE_BITS)
+        return shift, bits
 
 
 @dataclass(frozen=True)
@@ -227,7 +246,7 @@ def masked_network(
     stairs = min(hdim // STAIR_HEIGHT, MAX_STAIRS)
     layers = [
         Linear(first, degrees[:, None] >= order),
-        *(StaircaseLinear(w, inner_mask, stairs) if stairs > 2 else Linear(w, inner_mask) for w in inner),
+        *(StaircaseLinear(w, inner_mask, stairs) if stairs > 2 else HiddenLinear(w, inner_mask) for w in inner),
         Linear(last, order.repeat(sizes[-1] // features)[:, None] > degrees),
     ]
     return Perceptron(layers, activation)
@@ -304,5 +323,5 @@ class RealNVPArchitecture(AffineArchitecture):
     def _perceptron(
         self, given: int, changed: int, rng: np.random.Generator, heads: int, activation: str
     ) -> Perceptron:
-        weights = initial_weights(self._sizes(given, heads * changed), rng, last_zero=self.init_I)
-        return Perceptron([Linear(weight) for weight in weights], activation)
+        first, *inner, last = initial_weights(self._sizes(given, heads * changed), rng, last_zero=self.init_I)
+        return Perceptron([Linear(first), *map(HiddenLinear, inner), Linear(last)], activation)

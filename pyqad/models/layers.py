@@ -2,13 +2,16 @@
 
 import math
 from collections.abc import Callable, Sequence
-from itertools import pairwise
+from functools import cache
+from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+
+ROUGH_WIDTH = 512  # in a narrower layer, converting to bfloat16 costs what it saves
 
 
 class Activation(NamedTuple):
@@ -69,19 +72,63 @@ class Linear(nn.Module):
         return torch.baddbmm(self.bias, self.weight, x)
 
 
+class HiddenLinear(Linear):
+    """A layer between two hidden ones. A wide one trains with products in bfloat16, where those are fast."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        dtype = _product_dtype(self, x)
+        return super().forward(x) if dtype == x.dtype else _Stairs.apply(x, dtype, self.weight, self.bias)
+
+
 class StaircaseLinear(nn.Module):
-    """A masked layer whose rows read ever longer prefixes of the input. It skips the rest of the product."""
+    """A masked `HiddenLinear` whose rows read ever longer prefixes of the input. It skips the rest of the product."""
 
     def __init__(self, weight: Tensor, mask: Tensor, stairs: int) -> None:
         super().__init__()
-        self.widths = [int(rows[-1].sum()) for rows in mask.chunk(stairs)]
+        widths = [int(rows[-1].sum()) for rows in mask.chunk(stairs)]
         self.stairs = nn.ModuleList(
             Linear(weights[:, :width], rows[:, :width])
-            for weights, rows, width in zip(weight.chunk(stairs), mask.chunk(stairs), self.widths, strict=True)
+            for weights, rows, width in zip(weight.chunk(stairs), mask.chunk(stairs), widths, strict=True)
         )
 
     def forward(self, x: Tensor) -> Tensor:
-        return torch.cat([stair(x[:, :n]) for stair, n in zip(self.stairs, self.widths, strict=True)], 1)
+        return _Stairs.apply(x, _product_dtype(self, x), *self.parameters())
+
+
+class _Stairs(torch.autograd.Function):
+    """W x[:n] + b for each pair of parameters, one below the other. The last W reads all of x."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, dtype: torch.dtype, *parameters: Tensor) -> Tensor:
+        rough, *weights = (each.to(dtype) for each in (x, *parameters[::2]))
+        ctx.save_for_backward(rough, *weights)
+        y = x.new_empty(len(x), sum(weight.shape[1] for weight in weights), x.shape[2])
+        for part, weight in zip(y.chunk(len(weights), 1), weights, strict=True):
+            part.copy_(torch.bmm(weight, rough[:, : weight.shape[2]]))
+        return y.add_(torch.cat(parameters[1::2], 1))
+
+    @staticmethod
+    def backward(ctx: Any, by_y: Tensor) -> tuple[Tensor | None, ...]:
+        x, *weights = ctx.saved_tensors
+        parts = by_y.to(x.dtype).chunk(len(weights), 1)
+        by_x = torch.bmm(weights[-1].mT, parts[-1])
+        for weight, part in zip(weights[:-1], parts, strict=False):
+            by_x[:, : weight.shape[2]].add_(torch.bmm(weight.mT, part))
+        by_weights = (torch.bmm(part, x[:, : w.shape[2]].mT) for w, part in zip(weights, parts, strict=True))
+        by_biases = by_y.sum(2, keepdim=True).chunk(len(weights), 1)
+        return by_x, None, *chain.from_iterable(zip(by_weights, by_biases, strict=True))  # autograd casts them back
+
+
+def _product_dtype(layer: nn.Module, x: Tensor) -> torch.dtype:
+    is_rough = layer.training and x.dtype == torch.float32 and x.shape[1] >= ROUGH_WIDTH and _has_bfloat16(x.device)
+    return torch.bfloat16 if is_rough else x.dtype
+
+
+@cache
+def _has_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 class Perceptron(nn.Module):

@@ -2,15 +2,22 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
+from typing import Any
 
 import numpy as np
 import torch
 from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
-OPENBLAS_PRODUCTS = 500_000  # multiplications per matrix; below, PyTorch's batched call is as fast
-RAGGED_PRODUCTS = 20_000  # the same where the columns do not fill whole vectors, which slows MKL
+# Below these sizes PyTorch's threads gain nothing, so NumPy's single one loses nothing.
+SMALL_PRODUCTS, SMALL_ELEMENTS = 1_000_000, 32_768
+# With AVX-512, OpenBLAS has kernels for small matrices that are twice as fast as its others. A product with a transposed
+# right factor, as every weight's gradient is, gets them only if its result has at most so many elements.
+SMALL_KERNEL_CORES, SMALL_KERNEL_RESULT = {"SkylakeX", "Cooperlake", "SapphireRapids"}, 1200
+MOST_BLOCKED_RESULT = 128 * 128
+UFUNCS = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide, "neg": np.negative}
+Call = Callable[[], object]
 
 
 @contextmanager
@@ -25,27 +32,62 @@ def fast_arithmetic() -> Iterator[None]:
         torch.set_flush_denormal(was_flushing)
 
 
-def openblas_product(
-    right: Tensor, left: Tensor, bias: Tensor | None = None, *, out: Tensor
-) -> Callable[[], None] | None:
-    """A call that sets `out` to bias + left @ right through NumPy, where that is the faster way.
+def numpy_call(name: str, args: list[Any], out: Tensor) -> Call | None:
+    """A call that does an operator's work through NumPy, where that is the faster way.
 
-    PyTorch's MKL leaves the wide vector units of AMD's CPUs idle, and NumPy's OpenBLAS does not. With several
-    threads, the two libraries' pools would fight over the cores.
+    PyTorch's MKL leaves the wide vector units of AMD's CPUs idle, and NumPy's OpenBLAS does not. On small arrays, a call
+    of NumPy takes a third of the time. With several threads, the two libraries' pools would fight over the cores.
     """
-    ragged = right.shape[2] > 8 and right.shape[2] % 8 > 0
-    large = left.shape[1] * left.shape[2] * right.shape[2] >= (RAGGED_PRODUCTS if ragged else OPENBLAS_PRODUCTS)
-    plain = all(min(each.stride()[1:]) == 1 < max(each.stride()[1:]) for each in (left, right, out))
-    if not (out.is_cpu and large and plain and torch.get_num_threads() == 1 and len(_openblas())):
+    tensors = [each for each in (*args, out) if isinstance(each, Tensor)]
+    if out.dtype not in (torch.float32, torch.float64) or any(each.dtype != out.dtype for each in tensors):
         return None
-    arrays = left.numpy(), right.numpy(), out.numpy()
+    if name in ("bmm", "baddbmm"):
+        return _product(*args[::-1], out=out)
+    if out.numel() > SMALL_ELEMENTS or not out.ndim:
+        return None
+    arrays = [each.numpy() if isinstance(each, Tensor) else each for each in args]
+    if name in UFUNCS:
+        return partial(UFUNCS[name], *(np.asarray(each, out.numpy().dtype) for each in arrays), out.numpy())
+    if name == "sum" and len(args) > 1 and args[0].ndim == 3 and args[1] in ([1], [2]):
+        ones = out.new_ones(args[0].shape[args[1][0]]).numpy()
+        factors = (ones, arrays[0]) if args[1] == [1] else (arrays[0], ones)
+        return partial(np.matmul, *factors, out.view(len(out), -1).numpy()) if _is_plain(args[0]) else None
+    return None
 
-    def multiply() -> None:
-        np.matmul(*arrays)
-        if bias is not None:
-            out.add_(bias)
 
-    return multiply
+def _product(right: Tensor, left: Tensor, bias: Tensor | None = None, *, out: Tensor) -> Call | None:
+    is_alone = torch.get_num_threads() == 1 or left.numel() * right.shape[2] <= SMALL_PRODUCTS
+    if not (is_alone and all(map(_is_plain, (left, right, out))) and len(_openblas())):
+        return None
+    multiply = partial(np.matmul, *(each.numpy() for each in _in_blocks(left, right, out)))
+    if bias is None:
+        return multiply
+    add = numpy_call("add", [out, bias], out) or partial(out.add_, bias)
+    return lambda: (multiply(), add())
+
+
+def _is_plain(matrices: Tensor) -> bool:
+    return min(matrices.stride()[1:]) == 1 < max(matrices.stride()[1:])
+
+
+def _in_blocks(left: Tensor, right: Tensor, out: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Views for a product that is computed in blocks of its result, where that brings the kernels for small matrices."""
+    _, rows, columns = out.shape
+    width = max(size for size in range(1, 33) if columns % size == 0)
+    height = max(size for size in range(1, rows + 1) if rows % size == 0 and size * width <= SMALL_KERNEL_RESULT)
+    if not (
+        left.stride(2) == right.stride(1) == 1
+        and left.shape[2] >= 64
+        and SMALL_KERNEL_RESULT < rows * columns <= MOST_BLOCKED_RESULT
+        and min(width, height) >= 8
+        and _openblas().info()[0]["architecture"] in SMALL_KERNEL_CORES
+    ):
+        return left, right, out
+    return (
+        left.unflatten(1, (-1, height))[:, :, None],
+        right.unflatten(2, (-1, width)).transpose(1, 2)[:, None],
+        out.unflatten(1, (-1, height)).unflatten(3, (-1, width)).transpose(2, 3),
+    )
 
 
 @cache

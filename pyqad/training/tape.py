@@ -19,10 +19,13 @@ from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from pyqad.errors import RecordingError
-from pyqad.training.cpu import openblas_product
+from pyqad.training.cpu import numpy_call
 
 # Python's own bindings are called in a third of the time that an operator overload takes.
-BOUND_DIRECTLY = {"add", "sub", "mul", "div", "neg", "bmm", "baddbmm", "addcmul", "cat", "sum", "exp", "exp2", "triu"}
+BOUND_DIRECTLY = {
+    *("add", "sub", "mul", "div", "neg", "bmm", "baddbmm", "addcmul", "cat", "sum", "exp", "exp2", "triu", "clamp")
+}
+METHODS = {"add_", "sub_", "mul_", "relu_", "sigmoid_", "copy_"}
 READS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 
 
@@ -145,10 +148,18 @@ def _bound(value: Any, memory: dict[int, torch.UntypedStorage], tensors: dict[Sl
 
 
 def _call(operator: OpOverload, args: list[Any], kwargs: dict[str, Any], results: list[Tensor]) -> Callable[[], object]:
-    if not results:
-        return partial(operator, *args, **kwargs)
     name = operator.overloadpacket.__name__
-    if name in ("bmm", "baddbmm") and not kwargs and (call := openblas_product(*args[::-1], out=results[0])):
+    if not results:
+        if name in METHODS:
+            return partial(getattr(args[0], name), *args[1:], **kwargs)
+        if name == "_foreach_add_" and len(args[0]) == 1 and not isinstance(args[1], list):  # Adam counts its steps
+            return partial(args[0][0].add_, *args[1:], **kwargs)
+        return partial(operator, *args, **kwargs)
+    if name in ("_to_copy", "clone"):  # their own overloads would allocate first
+        return partial(results[0].copy_, args[0])
+    if name == "new_zeros":
+        return results[0].zero_
+    if not kwargs and (call := numpy_call(name, args, results[0])):
         return call
     if name in BOUND_DIRECTLY:
         if name in ("add", "sub", "mul", "div") and not isinstance(args[1], Tensor) and results[0].is_floating_point():
