@@ -1,5 +1,7 @@
 """Starting and stopping child processes: the workers of a study, and the processes of the Julia bridge."""
 
+import atexit
+import gc
 import os
 import signal
 import subprocess
@@ -13,6 +15,12 @@ import psutil
 # This shell waits until its input ends, which happens when the parent ends in any way. It then kills the process
 # group whose number it was given.
 WATCHDOG = 'read _; kill -s KILL -- "-$0" 2>/dev/null'
+
+
+def collect_garbage_rarely() -> None:
+    """For a process of our own. Full collections took a quarter of its start, walking through PyTorch's modules."""
+    gc.set_threshold(10_000, 10, 1000)
+    atexit.register(gc.freeze)
 
 
 class SupervisedProcess(subprocess.Popen[bytes]):

@@ -15,6 +15,7 @@ REFINEMENTS = 20  # each one can double a column's pieces
 SIGNIFICANCE = 2.0  # a piece is cut where its cells stray most from it, if they do so by this many standard errors
 GRAIN_SHARE = 0.5  # of the small gaps between a column's values
 FINEST_GRAIN = 1e-3  # of the interquartile range of its distinct values
+BUCKETS, BUCKETS_PER_UNIT = 1024, 64
 SPACING = 2048.0  # more than the range of a scaled column, whose tails are logarithmic
 
 
@@ -82,12 +83,31 @@ class WarpedScaler(Scaler):
     def warp(self, scaled: NDArray) -> tuple[NDArray, NDArray]:
         """The images of cells that `Scaler` has transformed, and the logarithm of the map's slope at each."""
         pieces = self._pieces
-        which = self._find(pieces.starts, scaled)
-        return pieces.images[which] + pieces.slopes[which] * (scaled - pieces.anchors[which]), pieces.log_slopes[which]
+        which = self._find(pieces.starts, scaled) if len(scaled) < BUCKETS else self._look_up(scaled)
+        warped = scaled - pieces.anchors.take(which)
+        warped *= pieces.slopes.take(which)
+        warped += pieces.images.take(which)
+        return warped, pieces.log_slopes.take(which)
 
-    def _find(self, starts: NDArray, cells: NDArray) -> NDArray:
-        keys = cells.clip(1 - SPACING / 2, SPACING / 2 - 1) + self._pieces.shifts
+    def _find(self, starts: NDArray, cells: NDArray, columns: NDArray | slice = slice(None)) -> NDArray:
+        keys = cells.clip(1 - SPACING / 2, SPACING / 2 - 1) + self._pieces.shifts[columns]
         return starts.searchsorted(keys.T, "right").T - 1
+
+    def _look_up(self, cells: NDArray) -> NDArray:
+        """The same pieces as a search gives. Only the cells in a bucket with a knot need one."""
+        buckets = np.fmin(np.fmax(cells * BUCKETS_PER_UNIT + BUCKETS // 2, 0), BUCKETS - 1).astype(np.intp)
+        which = self._bucket_pieces.take(buckets + BUCKETS * np.arange(cells.shape[1]))
+        rows, columns = np.divmod(np.flatnonzero(which < 0), cells.shape[1])
+        which[rows, columns] = self._find(self._pieces.starts, cells[rows, columns], columns)
+        return which
+
+    @cached_property
+    def _bucket_pieces(self) -> NDArray:
+        """Columns × buckets: the piece in which all of a bucket lies, with a margin for rounding, or else -1."""
+        lows = (np.arange(BUCKETS)[:, None] - BUCKETS // 2) / BUCKETS_PER_UNIT
+        first, last = (self._find(self._pieces.starts, lows + end / BUCKETS_PER_UNIT) for end in (-0.01, 1.01))
+        first[first != last] = first[[0, -1]] = -1
+        return np.ascontiguousarray(first.T)
 
     @cached_property
     def _pieces(self) -> Pieces:

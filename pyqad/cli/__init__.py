@@ -16,6 +16,7 @@ from types import ModuleType
 
 from pyqad import __version__
 from pyqad.errors import FitError
+from pyqad.processes import collect_garbage_rarely
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -53,6 +54,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         The exit status: 0 for success, 1 for an error, 130 after an interrupt, and 141 if the output was closed.
     """
     options = vars(build_parser().parse_args(arguments))
+    if arguments is None:
+        collect_garbage_rarely()
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning

@@ -7,7 +7,6 @@ from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.neighbors import NearestNeighbors
 
 from pyqad.detectors.flows import MAF
 from pyqad.detectors.model_files import TABLE, State, nest, unnest
@@ -89,6 +88,8 @@ class _Distances:
         return np.column_stack([logs @ (weights / weights.sum()), logs.mean(1), self.sparsity[indices[:, :10]].mean(1)])
 
     @cached_property
-    def _index(self) -> NearestNeighbors:
+    def _index(self) -> Any:
+        from sklearn.neighbors import NearestNeighbors  # slow to import, and every load comes through this module
+
         algorithm = "kd_tree" if self.rows.shape[1] <= 6 else "brute"
         return NearestNeighbors(n_neighbors=min(33, len(self.rows)), algorithm=algorithm).fit(self.rows)

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torchdiffeq._impl.dopri5 import Dopri5Solver
 
 from pyqad.models.base import Architecture, Flow, Footprint, normal_log_density
-from pyqad.models.layers import ACTIVATIONS, Linear, Perceptron, count_weights, initial_weights
+from pyqad.models.layers import ACTIVATIONS, Linear, Perceptron, count_weights, initial_weights, product
 
 Dynamics = Callable[[Tensor], tuple[Tensor, Tensor]]  # z ↦ (f(z), tr ∂f/∂z)
 
@@ -42,9 +42,9 @@ class Field(Perceptron):
         def evaluate(z: Tensor) -> tuple[Tensor, Tensor]:
             slopes = []
             for weight, bias in zip(weights[:-1], biases, strict=False):
-                z = activate(torch.baddbmm(bias, weight, z))
+                z = activate(product(weight, z, bias))
                 slopes.append(slope(z))
-            return torch.baddbmm(biases[-1], weights[-1], z), trace(slopes)
+            return product(weights[-1], z, biases[-1]), trace(slopes)
 
         return evaluate
 
@@ -68,8 +68,8 @@ def _trace_kernel(weights: list[Tensor]) -> Tensor:
 
 def _shallow_trace(kernel: Tensor, slopes: list[Tensor]) -> Tensor:
     """s·diag(W₁W₂) for one hidden layer, and s₂ᵀ(W₂ ∘ (W₁W₃)ᵀ)s₁ for two."""
-    product = torch.bmm(kernel, slopes[0])
-    return (product if len(slopes) == 1 else product * slopes[1]).sum(1)
+    mixed = product(kernel, slopes[0])
+    return (mixed if len(slopes) == 1 else mixed * slopes[1]).sum(1)
 
 
 def _probed_trace(tangent: Tensor, inner: list[Tensor], cotangent: Tensor, slopes: list[Tensor]) -> Tensor:
@@ -83,7 +83,7 @@ def _deep_trace(weights: list[Tensor], slopes: list[Tensor]) -> Tensor:
     """Carry the Jacobian's columns forward, as (members, width, features, rows)."""
     columns = weights[0][..., None] * slopes[0][:, :, None]
     for weight, slope in zip(weights[1:-1], slopes[1:], strict=True):
-        columns = torch.bmm(weight, columns.flatten(2)).view_as(columns) * slope[:, :, None]
+        columns = product(weight, columns.flatten(2)).view_as(columns) * slope[:, :, None]
     return torch.bmm(weights[-1].mT.flatten(1)[:, None], columns.flatten(1, 2))[:, 0]
 
 

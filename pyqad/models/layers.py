@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+NUMPY_ROWS = 200
 ROUGH_WIDTH = 512  # in a narrower layer, converting to bfloat16 costs what it saves
 
 
@@ -57,6 +58,18 @@ def glorot(rng: np.random.Generator, outputs: int, inputs: int) -> Tensor:
     return uniform(rng, math.sqrt(6 / max(1, inputs + outputs)), outputs, inputs)
 
 
+def product(weight: Tensor, x: Tensor, bias: Tensor | None = None) -> Tensor:
+    """W x + b. Many rows on one thread are scored through NumPy, for the reason that `training/cpu.py` gives."""
+    if not (
+        x.shape[2] >= NUMPY_ROWS and x.is_cpu and torch.is_inference_mode_enabled() and torch.get_num_threads() == 1
+    ):
+        return torch.bmm(weight, x) if bias is None else torch.baddbmm(bias, weight, x)
+    y = x.new_empty(*weight.shape[:2], x.shape[2])
+    with np.errstate(all="ignore"):
+        np.matmul(weight.detach().numpy(), x.numpy(), y.numpy())
+    return y if bias is None else y.add_(bias)
+
+
 class Linear(nn.Module):
     """y = W x + b. Weights outside `mask` start at zero and stay there, so `forward` never applies it."""
 
@@ -69,7 +82,7 @@ class Linear(nn.Module):
         self.bias = nn.Parameter(torch.zeros(1, len(weight), 1))
 
     def forward(self, x: Tensor) -> Tensor:
-        return torch.baddbmm(self.bias, self.weight, x)
+        return product(self.weight, x, self.bias)
 
 
 class HiddenLinear(Linear):
@@ -104,7 +117,7 @@ class _Stairs(torch.autograd.Function):
         ctx.save_for_backward(rough, *weights)
         y = x.new_empty(len(x), sum(weight.shape[1] for weight in weights), x.shape[2])
         for part, weight in zip(y.chunk(len(weights), 1), weights, strict=True):
-            part.copy_(torch.bmm(weight, rough[:, : weight.shape[2]]))
+            part.copy_(product(weight, rough[:, : weight.shape[2]]))
         return y.add_(torch.cat(parameters[1::2], 1))
 
     @staticmethod

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from sklearn.base import clone
 from sklearn.utils import check_random_state
 
-from pyqad.detectors import baselines
 from pyqad.detectors.base import ValidatingDetector
 from pyqad.detectors.calibration import FOLDS, Calibration
 from pyqad.detectors.explanations import ExplainerOnDemand
@@ -215,7 +214,9 @@ class TableDetector(ValidatingDetector):
         rows, measured = rows[normal], self._measured()
         self.wander_ = rows[:0] if times is None else periods.wander(rows, times, measured)
         self.usual_, self.baseline_ = Usual.fit(rows, ~measured), Baseline.fit(rows, ~measured)
-        most_stopping = 0 if isinstance(detector, baselines.Baseline) else MOST_STOPPING_ROWS
+        from pyqad.detectors.baselines import Baseline  # slow to import, and not needed for scoring
+
+        most_stopping = 0 if isinstance(detector, Baseline) else MOST_STOPPING_ROWS
         partition = self._partition(rows, held_out, times if groups is None else groups, most_stopping)
         return partition, self._job(detector, partition.train, partition.stopping if len(partition.stopping) else None)
 

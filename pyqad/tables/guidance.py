@@ -6,8 +6,6 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
-from sklearn.ensemble import GradientBoostingClassifier
-from sklearn.linear_model import LogisticRegression
 
 from pyqad.detectors.evidence import labelled_weights
 from pyqad.scaling import thin
@@ -71,6 +69,10 @@ class Guide:
 
     def _fitted(self, entries: NDArray, y: NDArray) -> Self:
         """The regression and the trees of one fold."""
+        # They are slow to import, and not needed for scoring.
+        from sklearn.ensemble import GradientBoostingClassifier
+        from sklearn.linear_model import LogisticRegression
+
         count, starts = self.sizes.sum(), self.sizes.cumsum() - self.sizes
         pointers = np.arange(0, entries.size + 1, entries.shape[1])
         hits = sparse.csr_array((np.ones(entries.size), entries.ravel(), pointers), (len(entries), count))

@@ -25,7 +25,7 @@ GPU_FLOATS = 1_000_000_000
 MAX_MEMBERS = {"cpu": 60, "cuda": 500}
 PRECISION_SWITCHES: list[Any] = [torch.backends.mkldnn.matmul, torch.backends.cuda.matmul]  # type: ignore[attr-defined]
 SECONDS_PER_PRODUCT = 1e-10  # on one core, for each multiplication of a forward pass in training
-EFFICIENT_ROWS = 512  # matrix products lose speed on fewer
+EFFICIENT_ROWS = 2048  # matrix products lose speed on fewer
 
 
 def resolve_device(device: str | torch.device, cpu_seconds: float = math.inf) -> torch.device:

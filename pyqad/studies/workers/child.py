@@ -10,7 +10,7 @@ from queue import SimpleQueue
 from typing import Any, BinaryIO
 
 from pyqad.errors import describe
-from pyqad.processes import claim_standard_streams
+from pyqad.processes import claim_standard_streams, collect_garbage_rarely
 from pyqad.studies.definitions.definition import CodeCheck, parts_of
 from pyqad.studies.execute import execute
 from pyqad.studies.hosts import SplitMaker
@@ -25,6 +25,7 @@ def serve() -> None:
     The first reply to a task is None if the worker starts on it, and otherwise the reason why it cannot. After None,
     a second reply brings the task's records. The parent measures the time limit between the two.
     """
+    collect_garbage_rarely()
     requests, replies = claim_standard_streams()
     inbox: SimpleQueue[Any] = SimpleQueue()
     threading.Thread(target=_listen, args=(requests, inbox), daemon=True).start()
