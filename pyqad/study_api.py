@@ -116,13 +116,13 @@ def study(
     retry_failed : bool, default=False
         Whether to do all the failed runs of this study again.
     workers : int, default=None
-        The number of processes. The default is one for each core, as far as memory allows, or four for each GPU. With
-        1, the runs are done in this process, unless a time limit has to be enforced from outside.
+        The number of processes. The default is one for each core, as far as memory allows. Up to four share each GPU.
+        With 1, the runs are done in this process, unless a time limit has to be enforced from outside.
     scheduler : str or distributed.Client, default=None
         The address of a Dask scheduler, or a client of one. The cluster's workers then do the runs.
     device : str, default="auto"
-        Where to train: "cpu", "cuda" for all GPUs, or "cuda:N" for one. "auto" uses the GPUs if there are any, except
-        on a cluster.
+        Where to train: "cpu", "cuda" for all GPUs, or "cuda:N" for one. "auto" gives the GPUs the work on which they
+        pay, if there are any, and means the CPU on a cluster.
     progress : bool, default=True
         Whether to show a progress bar.
     host : {"builtin", "generativead"}, default="builtin"

@@ -163,6 +163,13 @@ def published(load):
                 yield {"datasets": wanted, "models": name, "intervals": intervals, "space": space, "samples": 1}
 
 
+def searched(load):
+    """Try 20 configurations from the whole published space, on the small sets. This wants a GPU."""
+    small = [each for each in loda(load) if len(each.normal) < SMALL_SET_ROWS]
+    for name in ("MAF", "RealNVP"):
+        yield {"datasets": small, "models": name, "intervals": "0:1", "space": "published", "samples": 20}
+
+
 def full(load):
     """Repeat the thesis's whole search."""
     for name, intervals in PUBLISHED_INTERVALS.items():
@@ -181,5 +188,5 @@ def tuned(load):
     yield {"datasets": loda(load), "models": models, "samples": 20}
 
 
-USUAL = (oddbench, ovrbench, densities, training, intervals, labels, tuned, published)
+USUAL = (oddbench, ovrbench, densities, training, intervals, labels, tuned, published, searched)
 EXPERIMENTS = {each.__name__: each for each in (*USUAL, held_back, adbench, full)}

@@ -75,7 +75,7 @@ def add_run_arguments(parser: ArgumentParser) -> None:
     add(
         "--device",
         default="auto",
-        help="where to train: cpu, cuda or cuda:N (default: auto, which uses a GPU if there is one)",
+        help="where to train: cpu, cuda or cuda:N (default: auto, which gives a GPU the work on which it pays)",
     )
     add(
         "--scaling",

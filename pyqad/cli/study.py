@@ -78,7 +78,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         action="store_true",
         help="do all failed runs again (default: only those that failed on a limit that is now higher)",
     )
-    add("--workers", type=int, metavar="N", help="the number of processes (default: one per core, or four per GPU)")
+    add("--workers", type=int, metavar="N", help="the number of processes (default: one per core)")
     add(
         "--scheduler",
         metavar="ADDRESS",

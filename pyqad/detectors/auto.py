@@ -44,7 +44,7 @@ class AutoDetector(ValidatingDetector):
     max_labels : int
         How many of its validation anomalies a study, or GenerativeAD.jl, gives to `learn_anomalies`.
     device : str
-        Where the flow runs: "cpu", "cuda", "cuda:N", or "auto" for a GPU if there is one.
+        Where the flow runs: "cpu", "cuda", "cuda:N", or "auto" for a GPU only where that pays.
 
     Attributes
     ----------

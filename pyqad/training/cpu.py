@@ -12,8 +12,8 @@ from torch import Tensor
 
 # Below these sizes PyTorch's threads gain nothing, so NumPy's single one loses nothing.
 SMALL_PRODUCTS, SMALL_ELEMENTS = 1_000_000, 32_768
-# With AVX-512, OpenBLAS has kernels for small matrices that are twice as fast as its others. A product with a transposed
-# right factor, as every weight's gradient is, gets them only if its result has at most so many elements.
+# With AVX-512, OpenBLAS has kernels for small matrices that are twice as fast as its others. A product with a
+# transposed right factor, as every weight's gradient is, gets them only if its result has at most so many elements.
 SMALL_KERNEL_CORES, SMALL_KERNEL_RESULT = {"SkylakeX", "Cooperlake", "SapphireRapids"}, 1200
 MOST_BLOCKED_RESULT = 128 * 128
 UFUNCS = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide, "neg": np.negative}
@@ -35,8 +35,8 @@ def fast_arithmetic() -> Iterator[None]:
 def numpy_call(name: str, args: list[Any], out: Tensor) -> Call | None:
     """A call that does an operator's work through NumPy, where that is the faster way.
 
-    PyTorch's MKL leaves the wide vector units of AMD's CPUs idle, and NumPy's OpenBLAS does not. On small arrays, a call
-    of NumPy takes a third of the time. With several threads, the two libraries' pools would fight over the cores.
+    PyTorch's MKL leaves the wide vector units of AMD's CPUs idle, and NumPy's OpenBLAS does not. On small arrays, a
+    call of NumPy takes a third of the time. With several threads, the two libraries' pools would fight over the cores.
     """
     tensors = [each for each in (*args, out) if isinstance(each, Tensor)]
     if out.dtype not in (torch.float32, torch.float64) or any(each.dtype != out.dtype for each in tensors):
@@ -71,7 +71,7 @@ def _is_plain(matrices: Tensor) -> bool:
 
 
 def _in_blocks(left: Tensor, right: Tensor, out: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Views for a product that is computed in blocks of its result, where that brings the kernels for small matrices."""
+    """Views that compute a product in blocks of its result, where that brings the kernels for small matrices."""
     _, rows, columns = out.shape
     width = max(size for size in range(1, 33) if columns % size == 0)
     height = max(size for size in range(1, rows + 1) if rows % size == 0 and size * width <= SMALL_KERNEL_RESULT)
