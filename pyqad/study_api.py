@@ -6,7 +6,7 @@ It lies above both `pyqad.studies` and `pyqad.bridge`, because either of them ca
 import inspect
 import math
 from collections.abc import Iterable, Mapping, Sized
-from contextlib import closing
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import replace
 from importlib.util import find_spec
 from numbers import Integral
@@ -162,8 +162,10 @@ def study(
     distinct_intervals = list(dict.fromkeys(map(as_interval, _listed("intervals", intervals))))
     wanted = models if isinstance(models, Mapping) and models else _listed("models", models)
     search = _find_search(sampling)
-    with closing(_open_workers(scheduler, workers, host)) as pool:
-        chosen_host = _open_host(host, pool, out, checkout, julia, scaling)
+    with (
+        closing(_open_workers(scheduler, workers, host)) as pool,
+        _open_host(host, pool, out, checkout, julia, scaling) as chosen_host,
+    ):
         named = None if datasets is None else _listed("datasets", datasets)
         if label is not None:
             named, data = load_datasets(named, data, label), None
@@ -252,18 +254,18 @@ def _open_host(
     checkout: str | PathLike[str] | None,
     julia: str | PathLike[str] | None,
     scaling: str,
-) -> Host:
+) -> AbstractContextManager[Host]:
     if name not in HOSTS:
         raise ValueError(f"host must be {' or '.join(map(repr, HOSTS))}; got {name!r}")
     if name == BUILTIN:
         if checkout or julia or scaling != BuiltinHost.scaling:
             raise ValueError(f"checkout, julia and scaling are for --host {GENERATIVEAD}")
-        return BuiltinHost(workers)
+        return nullcontext(BuiltinHost(workers))
     from pyqad.bridge.generativead.host import GenerativeADHost
     from pyqad.bridge.generativead.library import check_scaling, connect
 
     check_scaling(scaling)
-    return GenerativeADHost(connect(checkout, julia), scaling, out)
+    return closing(GenerativeADHost(connect(checkout, julia), scaling, out))
 
 
 def _listed(name: str, value: Any) -> list[Any]:

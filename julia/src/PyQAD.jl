@@ -12,7 +12,7 @@ standard library, so that it fits into GenerativeAD.jl's pinned environment.
 """
 module PyQAD
 
-import Logging
+import Logging, Random
 using CRC32c: crc32c
 
 const PROJECT_FILE = joinpath(dirname(@__DIR__), "Project.toml")
@@ -29,6 +29,8 @@ include("registration.jl")
 include("serving.jl")
 
 include("upstream/library.jl")
+include("upstream/syntax.jl")
+include("upstream/scripts.jl")
 include("upstream/natives.jl")
 include("upstream/results.jl")
 include("upstream/operations.jl")

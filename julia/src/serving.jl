@@ -1,9 +1,9 @@
-# Answering a Python that drives Julia. `handle(operation, arguments, dropped)` does the work.
+# Answering a Python that drives Julia. `handle(operation, arguments)` does the work.
 
 function answer(handle, message)
     try
         value = Logging.with_logger(SparseLogger(Logging.current_logger())) do
-            Base.invokelatest(handle, message["operation"], message["arguments"], message["dropped"])
+            Base.invokelatest(handle, message["operation"], message["arguments"])
         end
         Dict{String,Any}("value" => plain(value))
     catch error

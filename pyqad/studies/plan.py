@@ -84,9 +84,11 @@ class Plan:
         return list(product(pair.draw(count), self.intervals_of(pair.model)))
 
     def runs(self, pair: ModelOnDataset, choice: Choice) -> list[Run]:
-        """Return the runs of one choice, one for each seed."""
-        splits = self._splits[pair.dataset]
-        return [pair.run(*choice, seed, split) for seed, split in zip(self.seeds, splits, strict=True)]
+        """Return the runs of one choice, one for each seed and each score of its fit."""
+        splits, configs = self._splits[pair.dataset], pair.model.configurations_of(choice[0])
+        return [
+            pair.run(config, choice[1], *each) for config in configs for each in zip(self.seeds, splits, strict=True)
+        ]
 
     def tasks(self, choices: Mapping[ModelOnDataset, Sequence[Choice]] | None = None) -> list[Task]:
         """Group the runs of these choices into tasks. Without choices, take those of the random search.

@@ -55,6 +55,10 @@ class ModelSpec:
         except RecursionError:
             raise ValueError(f"{self.name} holds an object that is nested too deeply to tell when it changes") from None
 
+    def configurations_of(self, choice: Config) -> list[Config]:
+        """Return the configurations that trying this one gives. A native model gets several scores from one fit."""
+        return getattr(self.factory, "configurations_of", lambda config: [config])(choice)
+
     def build(self, config: Config, **offered: Any) -> Detector:
         """Make a detector from a configuration, and from those of the offered keywords that the factory takes."""
         taken = {name: value for name, value in offered.items() if name in self.host_keywords and value is not None}
@@ -224,7 +228,8 @@ class ModelOnDataset:
     def draw(self, count: int) -> list[dict[str, Any]]:
         """Return the first `count` configurations of the random search."""
         model = self.model
-        return draw_configurations(model.space, count, self.search_seed, first_as_listed=model.first_as_listed)
+        draw = getattr(model.factory, "draw_configurations", draw_configurations)  # a native model asks its script
+        return draw(model.space, count, self.search_seed, first_as_listed=model.first_as_listed)
 
     def run(self, config: Config, interval: Interval | None, seed: int, split: Split) -> Run:
         """Describe the run of this configuration and interval on the split of this seed."""

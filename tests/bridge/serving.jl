@@ -2,7 +2,7 @@
 push!(LOAD_PATH, joinpath(@__DIR__, "..", "..", "julia"))
 import PyQAD
 
-PyQAD.serve() do code, arguments, dropped
+PyQAD.serve() do code, arguments
     global x = get(arguments, "x", nothing)
     include_string(Main, code, "request.jl")
 end

@@ -20,7 +20,7 @@ end
 
 function run_new_configuration(library, setup, ask)
     setup.bayes && require_whole(library, "Bayesian sampling")
-    datas = [library.load_data(setup.dataset; seed=seed, contamination=setup.contamination) for seed in 1:setup.max_seed]
+    datas = [load_split(library; seed=seed, named_tuple(setup.loading)...) for seed in 1:setup.max_seed]
     ask("take_splits"; splits=datas)
     for attempt in 1:TRIES_PER_SEED*setup.max_seed
         # Asked again, the optimiser would propose the same point, so later attempts are random.

@@ -38,3 +38,20 @@ is_whole(library) = isdefined(library, :bayes_params)
 function require_whole(library, purpose)
     is_whole(library) || throw(ArgumentError("$purpose needs the whole pinned library, which runs on Julia 1.5 or 1.6"))
 end
+
+"Return upstream's split of one of its own data sets. Images come as columns of pixels."
+function load_split(library; dataset, keywords, seed, contamination)
+    datasets = library.Datasets
+    dataset in datasets.uci_datasets || require_whole(library, "The data set $dataset")
+    # DataDeps asks before it downloads a set. With no terminal it would repeat its question a hundred times.
+    may_download = stdin isa Base.TTY || haskey(ENV, "DATADEPS_ALWAYS_ACCEPT")
+    data = try
+        withenv((may_download ? () : ("DATADEPS_DISABLE_DOWNLOAD" => "true",))...) do
+            library.load_data(dataset; seed=seed, contamination=contamination, named_tuple(keywords)...)
+        end
+    catch error
+        may_download || nameof(typeof(error)) !== :DisabledError ? rethrow() : throw(ArgumentError(
+            "$dataset has not been downloaded yet. To accept its terms of use, set DATADEPS_ALWAYS_ACCEPT=true."))
+    end
+    ndims(data[1][1]) == 4 ? datasets.vectorize(data) : data
+end

@@ -12,8 +12,8 @@ from typing import Any
 from numpy.typing import NDArray
 
 from pyqad.bridge.generativead import result_tree
-from pyqad.bridge.generativead.host import UpstreamSet
 from pyqad.bridge.generativead.library import split_from
+from pyqad.bridge.generativead.sets import UpstreamSet
 from pyqad.bridge.locations import find_checkout
 from pyqad.detectors import model_files
 from pyqad.digests import digest
@@ -87,9 +87,10 @@ class Experiment:
             raise ValueError(f"{name} cannot keep a time limit: it takes no max_train_time. Limit the job instead.")
         self.interval = as_interval(options.interval or LIKELIHOOD) if "interval" in model.host_keywords else None
         self.grid = Grid(space)
+        self.dataset = UpstreamSet.named(options.dataset)
         self.pair = ModelOnDataset(
             model=model,
-            dataset=UpstreamSet(options.dataset),
+            dataset=self.dataset,
             contamination=options.contamination,
             host=GENERATIVEAD,
             scaling=options.scaling,
@@ -108,9 +109,11 @@ class Experiment:
         name = result_tree.upstream_name(model.name, interval, options.scaling)
         # The optimiser's cache lies apart from the results, where upstream's `collect_files` would take it for one.
         search = digest(self.grid.digest, model.definition.digest, options.contamination)
-        cache = self.datadir.joinpath("bayes_caches", *map(result_tree.path_segment, (name, options.dataset, search)))
+        cache = self.datadir.joinpath("bayes_caches", *map(result_tree.path_segment, (name, self.dataset.name, search)))
         return {
-            **{key: getattr(options, key) for key in ("dataset", "max_seed", "contamination")},
+            "dataset": self.dataset.name,
+            "max_seed": options.max_seed,
+            "loading": self.dataset.loading | {"contamination": options.contamination},
             "checkout": self.checkout,
             "modelname": name,
             "bayes": options.sampling == "bayes",

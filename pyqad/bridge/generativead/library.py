@@ -1,11 +1,12 @@
 """GenerativeAD.jl, called from Python. julia/src/upstream/operations.jl is the other end."""
 
 import atexit
+import copy
+import math
 import sys
 import threading
-from collections import deque
+import warnings
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,9 +14,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from pyqad.bridge.generativead.layouts import Layout
 from pyqad.bridge.generativead.result_tree import newest_files, result_files
+from pyqad.bridge.generativead.sets import UpstreamSet
 from pyqad.bridge.locations import Location, find_checkout
 from pyqad.bridge.transport import JuliaError
+from pyqad.bridge.transport.pipe import JuliaProcess
 from pyqad.bridge.transport.routes import choose_route
 from pyqad.bridge.transport.wire import plain
 from pyqad.data.datasets import Dataset
@@ -24,6 +28,8 @@ from pyqad.evaluation.records import TIME_COLUMNS
 from pyqad.names import SCALINGS
 
 __all__ = ["GenerativeAD", "JuliaError", "connect"]
+
+SCRIPT_FOLDER = Path("scripts", "experiments_tabular")
 
 
 class GenerativeAD:
@@ -57,7 +63,7 @@ class GenerativeAD:
     def __init__(self, checkout: Location | None = None, julia: Location | None = None) -> None:
         self.checkout = find_checkout(checkout)
         self.route = choose_route(self.checkout, julia)
-        self.dropped: deque[str] = deque()  # the tokens of Julia's objects to free with the next request
+        self.is_loaded = False  # whether a Julia has answered since this session was last ended
         self._transport = self.route.open()
         self._lock = threading.Lock()
 
@@ -72,15 +78,38 @@ class GenerativeAD:
 
     def close(self) -> None:
         """End Julia. The next call starts it again."""
+        self.is_loaded = False
         self._transport.close()
 
-    def request(self, operation: str, **arguments: Any) -> Any:
+    def another(self) -> Self:
+        """Return a second session with the same checkout and the same Julia."""
+        other = copy.copy(self)
+        other.is_loaded, other._transport, other._lock = False, self.route.open(), threading.Lock()
+        return other
+
+    @property
+    def has_own_process(self) -> bool:
+        """Whether Julia is a child process. Only then can it be killed, or be called from any thread."""
+        return isinstance(self._transport, JuliaProcess)
+
+    def kill(self) -> None:
+        """End Julia's process at once, so that a request in another thread fails."""
+        if isinstance(self._transport, JuliaProcess):
+            self._transport.kill()
+
+    def load(self) -> None:
+        """Start Julia and load the library, unless that has been done."""
+        self.request("load")
+
+    def request(self, operation: str, *, timeout: float = math.inf, **arguments: Any) -> Any:
         """Call one of the functions in julia/src/upstream/operations.jl.
 
         Parameters
         ----------
         operation : str
             The function's name.
+        timeout : float, default=inf
+            The seconds after which a Julia in a process of its own is killed, and `TimeoutError` is raised.
         **arguments
             Its keywords, which may hold numbers, text, paths, arrays, lists and dicts.
 
@@ -91,20 +120,31 @@ class GenerativeAD:
         """
         message = plain({"operation": operation, "arguments": arguments | {"checkout": self.checkout}})
         with self._lock:
-            dropped = [self.dropped.popleft() for _ in range(len(self.dropped))]
-            reply = self._transport.exchange(message | {"dropped": dropped})
+            transport = self._transport
+            try:
+                reply = (
+                    transport.exchange(message, timeout)
+                    if isinstance(transport, JuliaProcess)
+                    else transport.exchange(message)
+                )
+            except BaseException:
+                self.is_loaded = False
+                raise
+            self.is_loaded = True
         if "error" in reply:
             raise JuliaError(reply["error"])
         return reply["value"]
 
-    @cached_property
+    @property
     def contents(self) -> dict[str, Any]:
         """What the library offers in this session.
 
         `julia` is Julia's version, and `whole` tells whether all of the library could be loaded. `loda` and `others`
-        list the names of its data sets, and `natives` those of its models.
+        list the names of its data sets, and `natives` those of the scripts that this Julia can run. `scripts` tells
+        that for every script.
         """
-        return self.request("describe")
+        found = self.request("describe", folder=self.checkout / SCRIPT_FOLDER)
+        return found | {"natives": sorted((name for name, runs in found["scripts"].items() if runs), key=str.lower)}
 
     def load_data(
         self, dataset: str | Dataset, seed: int = 1, contamination: float = 0.0, scaling: str = "train"
@@ -114,7 +154,7 @@ class GenerativeAD:
         Parameters
         ----------
         dataset : str or Dataset
-            The name of one of the library's sets, or your own rows.
+            The name of one of the library's sets, such as "iris" or "MNIST class 2 leave-one-in", or your own rows.
         seed : int, default=1
             The seed of the split. It gives different splits on different versions of Julia.
         contamination : float, default=0.0
@@ -132,8 +172,8 @@ class GenerativeAD:
         check_scaling(scaling)
         options = {"seed": seed, "contamination": contamination}
         if isinstance(dataset, str):
-            return split_from(self.request("load_data", dataset=dataset, **options), scaling)
-        rows = {"normal": dataset.normal, "anomalous": dataset.anomalous}
+            return split_from(self.request("load_data", **UpstreamSet.named(dataset).loading, **options), scaling)
+        rows: dict[str, Any] = {"normal": dataset.normal, "anomalous": dataset.anomalous}
         return split_from(self.request("split_rows", **rows, normalise=scaling == "upstream", **options), scaling)
 
     def compute_stats(self, results: Location | Mapping[str, NDArray]) -> pd.DataFrame:
@@ -148,10 +188,16 @@ class GenerativeAD:
         Returns
         -------
         DataFrame
-            One row for each run. The library samples its curves, so the figures differ a little from pyqad's.
+            One row for each run. The library samples its curves, so the figures differ a little from pyqad's. A
+            file that it cannot measure, such as that of a failed run, is named in a warning and left out.
         """
         if not isinstance(results, Mapping):
-            return _table(self.request("statistics_of_files", paths=result_files(Path(results))))
+            paths = result_files(Path(results))
+            outcomes = self.request("statistics_of_files", paths=paths)
+            _warn_of_failures(paths, outcomes)
+            if not (rows := [outcome for outcome in outcomes if isinstance(outcome, dict)]):
+                raise ValueError(f"{results} holds no run that the library can measure")
+            return _table(rows)
         arrays: dict[str, NDArray] = {}
         for part in ("val", "tst"):
             scores, labels = (np.asarray(results[f"{part}_{kind}"], np.float64) for kind in ("scores", "labels"))
@@ -167,7 +213,8 @@ class GenerativeAD:
         """Rank the models in a folder of results with the library's own `rank_table`. This needs Julia 1.5 or 1.6.
 
         The library averages each configuration over its seeds, and then takes the best configuration of each model.
-        Runs of a model's older definitions are left out.
+        Runs of a model's older definitions are left out. So are failed runs, and configurations with fewer than three
+        seeds, or ten runs on the classes of an image set. A warning names the files and the models concerned.
 
         Parameters
         ----------
@@ -183,8 +230,20 @@ class GenerativeAD:
         DataFrame
             A column for each model, and a row for each data set, followed by summary rows such as `RANK`.
         """
-        columns = self.request("rank_table", paths=newest_files(Path(results)), metric=metric, criterion=criterion)
-        return pd.DataFrame(dict(columns)).set_index("dataset")
+        paths = newest_files(Path(results))
+        suffixes = [Layout.of(path).suffixes(path) for path in paths]
+        ranked = self.request("rank_table", paths=paths, suffixes=suffixes, metric=metric, criterion=criterion)
+        _warn_of_failures(paths, ranked["failures"])
+        too_few = "; ".join(
+            f"{model} on {dataset} has {most} of {needed}" for model, dataset, most, needed in sorted(ranked["too_few"])
+        )
+        if too_few:
+            too_few = f"GenerativeAD.jl ranks only configurations with enough seeds, or classes of images: {too_few}"
+        if not ranked["columns"]:
+            raise ValueError(too_few or f"{results} holds no run that the library can measure")
+        if too_few:
+            warnings.warn(too_few, stacklevel=2)
+        return pd.DataFrame(dict(ranked["columns"])).set_index("dataset")
 
 
 _SESSIONS: dict[str, GenerativeAD] = {}
@@ -223,6 +282,11 @@ def connect(checkout: Location | None = None, julia: Location | None = None) -> 
     return session
 
 
+def reason_of(error: JuliaError) -> str:
+    """Return Julia's message without its backtrace."""
+    return str(error).partition("\nStacktrace:")[0].strip()
+
+
 def check_scaling(scaling: str) -> None:
     """Raise ValueError unless this is the name of a scaling."""
     if scaling not in SCALINGS:
@@ -237,6 +301,13 @@ def split_from(parts: Sequence[tuple[NDArray, NDArray]], scaling: str) -> Split:
     if scaling == "train":
         split = split.standardised()
     return Split(*(Part(np.asarray(X, np.float32), y) for X, y in split.parts))
+
+
+def _warn_of_failures(paths: Sequence[Path], outcomes: Sequence[Any]) -> None:
+    """Name the files whose outcome is the text of an error."""
+    failed = [f"{path}: {each:.200}" for path, each in zip(paths, outcomes, strict=True) if isinstance(each, str)]
+    if failed:
+        warnings.warn("\n  ".join([f"Left out {len(failed):,} failed or damaged run(s):", *failed]), stacklevel=3)
 
 
 def _table(rows: Sequence[Mapping[str, Any]]) -> pd.DataFrame:

@@ -1,175 +1,232 @@
-"""GenerativeAD.jl's own models as detectors. julia/src/upstream/natives.jl builds and fits them."""
+"""GenerativeAD.jl's own models, as its experiment scripts define them.
 
-import secrets
-import weakref
-from collections.abc import Mapping
-from inspect import Parameter, Signature
-from typing import Any, NamedTuple, Self
+julia/src/upstream/scripts.jl loads a script, and natives.jl beside it draws from it and fits it. `native_runs` turns
+those fits into records.
+"""
 
-from numpy.typing import NDArray
+import inspect
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
 
-from pyqad.bridge.generativead.library import GenerativeAD
+import numpy as np
+
+from pyqad.bridge.generativead.library import SCRIPT_FOLDER, GenerativeAD, JuliaError, reason_of
 from pyqad.bridge.locations import julia_package
-from pyqad.circuits import SPTN
-from pyqad.detectors.baselines import KNN, LOF, OCSVM, IForest
-from pyqad.detectors.encoders import DeepSVDD
-from pyqad.detectors.flows import MAF, RealNVP
+from pyqad.catalogue import ALIASES as OUR_ALIASES
+from pyqad.catalogue import MODELS
+from pyqad.digests import exact_json
 from pyqad.names import NATIVE_PREFIX
-from pyqad.protocol import Space, Stacking
+from pyqad.protocol import Space
+from pyqad.spaces import draw_configurations
+from pyqad.studies.tasks import Config
+
+OUR_SOURCES = ("scripts.jl", "natives.jl")
+ALIASES = {"iforest": "if"}
+TWO_STAGE, DEFAULT_ENCODER, ENCODER_PREFIX = "two-stage_", "vae", "encoder_"
+SEED, TIME_LIMIT = "init_seed", "max_train_time"
+# The default space keeps those draws of a script that suit a laptop, whichever model has these hyperparameters.
+LAPTOP_LIMITS = {"hdim": 32, "nflows": 4, "ncomp": 4, "n_estimators": 100, "n_trees": 100, "k": 21, "gamma": 1}
+LEARNING_RATE, LAPTOP_RATE = re.compile(r"lr(_\w+)?"), 1e-3
 
 
-class Native(NamedTuple):
-    """The hyperparameters of one of upstream's models.
+class Stage(NamedTuple):
+    """A script, as the only stage of a model or as one of two.
 
     Attributes
     ----------
-    published : dict of lists
-        The search space of upstream's scripts.
-    laptop : dict of lists
-        The parts of that space that the default space replaces with cheaper values.
-    fixed : dict, default={}
-        Further keywords that upstream's scripts set. A search space of your own may change them.
-    seed_keyword : str, default=None
-        The keyword through which the model takes its seed.
+    script : Path
+        Its file.
+    prefix : str
+        What stands before its hyperparameters in a configuration.
+    modelname : str
+        The name under which the script saves its results.
+    sources : list of str
+        The text of its file, and of those that it includes.
+    draws : list of dict
+        What its `sample_params` has drawn.
+    settings : list of str
+        The keywords to which its `fit` gives a number, such as `patience`.
+    scores : list of dict
+        For each of the scores of one fit, the parameters that name it.
+    two_stage : bool
+        Whether it trains on the codes of an encoder.
     """
 
-    published: Space
-    laptop: Space
-    fixed: Mapping[str, Any] = {}
-    seed_keyword: str | None = None
+    script: Path
+    prefix: str
+    modelname: str
+    sources: Sequence[str]
+    draws: Sequence[Config]
+    settings: Sequence[str]
+    scores: Sequence[Config]
+    two_stage: bool
 
+    @classmethod
+    def load(cls, library: GenerativeAD, name: str, prefix: str = "") -> "Stage":
+        """Have Julia load the script with this name."""
+        if not library.contents["scripts"][name]:
+            raise ValueError(
+                f"{NATIVE_PREFIX}{name} needs the whole pinned library, and Julia {library.contents['julia']} loads "
+                f"only part of it. Give a Julia 1.6 as --julia or PYQAD_JULIA."
+            )
+        script = library.checkout / SCRIPT_FOLDER / f"{name}.jl"
+        try:
+            found = library.request("describe_native", script=script)
+        except JuliaError as error:
+            raise ValueError(f"cannot load {script}: {reason_of(error)}") from error
+        columns = found.pop("draws")
+        draws = [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
+        return cls(script, prefix, draws=draws or [{}], **found)
 
-def _published(ours: Any, names: str, **defaults: Any) -> dict[str, Any]:
-    """Take the named hyperparameters from the published space of our own version of a model.
+    @property
+    def name(self) -> str:
+        """The script's own spelling of its file's name, such as RealNVP. A copy does not pass for its original."""
+        return self.modelname if _simplified(self.modelname) == _simplified(self.script.stem) else self.script.stem
 
-    The first value of each is the native model's default. `defaults` moves another value to the front.
-    """
-    space = {name: ours.published_space[name] for name in names.split()}
-    return space | {name: [first, *(v for v in space[name] if v != first)] for name, first in defaults.items()}
+    def laptop_draws(self) -> list[Config]:
+        """Return the small ones among the draws, with a high learning rate and without a seed of their own."""
+        draws = self.draws
+        for name, limit in LAPTOP_LIMITS.items():
+            small = [draw for draw in draws if isinstance(draw.get(name), int | float) and draw[name] <= limit]
+            draws = small or draws
+        rates = {
+            name: LAPTOP_RATE for name, v in draws[0].items() if LEARNING_RATE.fullmatch(name) and isinstance(v, float)
+        }
+        return [{name: value for name, value in draw.items() if name != SEED} | rates for draw in draws]
 
-
-FLOW = _published(
-    MAF, "nflows hdim nlayers lr batchsize act_loc act_scl bn wreg init_I init_seed", act_scl="tanh", bn=False
-)
-SMALL_FLOW: Space = {"nflows": [2, 4], "hdim": [16, 32], "lr": [1e-3]}
-FLOW_TRAINING = {"patience": 200, "max_train_time": 82_800}
-SVDD_RATES = _published(DeepSVDD, "lr", lr=1e-3)["lr"]
-
-NATIVES = {
-    "knn": Native(KNN.published_space, {"k": [3, 1, 5, 11, 21]}),
-    "MAF": Native(FLOW | _published(MAF, "ordering"), SMALL_FLOW, FLOW_TRAINING, "init_seed"),
-    "RealNVP": Native(FLOW | _published(RealNVP, "tanhscaling"), SMALL_FLOW, FLOW_TRAINING, "init_seed"),
-    "sptn": Native(
-        _published(SPTN, "ncomp nlayers sharing firstdense batchsize init_seed", firstdense=False),
-        {"ncomp": [2, 4], "nlayers": [1, 2]},
-        {"patience": 20, "check_interval": 10, "max_train_time": 82_800},
-        "init_seed",
-    ),
-    "DeepSVDD": Native(
-        {
-            **_published(DeepSVDD, "hdim zdim nlayers activation objective nu", objective="soft-boundary", nu=0.1),
-            "lr_svdd": SVDD_RATES,
-            "lr_ae": SVDD_RATES,
-            "batch_size": DeepSVDD.published_space["batchsize"],
-            **_published(DeepSVDD, "init_seed"),
-        },
-        {"hdim": [32, 16, 64], "zdim": [8, 16]},
-        {"iters": 5000, "ae_iters": 5000, "check_every": 30, "ae_check_every": 30, "patience": 10},
-        "init_seed",
-    ),
-    "ocsvm": Native(OCSVM.published_space, {"gamma": OCSVM.search_space["gamma"], "kernel": ["rbf", "sigmoid"]}),
-    "lof": Native(LOF.published_space, {"n_neighbors": [20, 5, 10, 50]}),
-    "if": Native(IForest.published_space, {"n_estimators": [100]}, seed_keyword="random_state"),
-}
-ALIASES = {"iforest": "if", "real_nvp": "realnvp"}
+    def request(self, config: Config, seed: int) -> dict[str, Any]:
+        """Return what Julia needs to fit this stage with its part of a configuration."""
+        own = {SEED: seed} | {
+            name.removeprefix(self.prefix): value for name, value in config.items() if name.startswith(self.prefix)
+        }
+        return {
+            "script": self.script,
+            "prefix": self.prefix,
+            "sources": self.sources,
+            "parameters": {name: own[name] for name in self.draws[0]},
+            "settings": {name: own[name] for name in self.settings if name in own},
+        }
 
 
 class NativeFactory:
-    """Makes the detectors of one of upstream's models, in the way that a detector's class would.
+    """One of upstream's models, in the form that a study needs to plan its runs.
 
     Parameters
     ----------
     name : str
         The model's name, such as "native-knn".
     library : GenerativeAD
-        The session in which the detectors are fitted.
+        The session that loads its script.
 
     Attributes
     ----------
-    search_space, published_space : dict of lists
-        The default search space, and that of upstream's scripts.
+    stages : list of Stage
+        Its script. If that trains on the codes of an encoder, the encoder's script comes first.
+    published_space, search_space : dict of lists
+        The values in the draws of the script, and in those of them that suit a laptop.
     """
 
     def __init__(self, name: str, library: GenerativeAD) -> None:
-        wanted = name.lower().removeprefix(NATIVE_PREFIX)
-        found = {model.lower(): model for model in NATIVES}.get(ALIASES.get(wanted, wanted))
-        if found is None:
-            raise ValueError(f"unknown model {name!r}; choose from {', '.join(NATIVE_PREFIX + n for n in NATIVES)}")
-        if found not in library.contents["natives"]:
-            raise ValueError(
-                f"{name} needs the whole pinned library, and Julia {library.contents['julia']} loads only part of it. "
-                f"Give a Julia 1.6 as --julia or PYQAD_JULIA."
-            )
-        self.model, self.library, self.native = found, library, NATIVES[found]
-        self.published_space = self.native.published
-        self.search_space = {**self.native.published, **self.native.laptop}
-        self.search_space.pop("init_seed", None)  # the study's `random_state` is used instead
-        self._defaults = {key: values[0] for key, values in self.search_space.items()} | dict(self.native.fixed)
-        seeds = dict.fromkeys(["random_state", self.native.seed_keyword] if self.native.seed_keyword else [])
-        # Upstream ignores unknown keywords, so only this signature can catch a misspelt one.
-        self.__signature__ = Signature(
-            [Parameter(key, Parameter.KEYWORD_ONLY, default=value) for key, value in (self._defaults | seeds).items()]
-        )
-        self.__name__ = NATIVE_PREFIX + found
+        self.checkout = library.checkout
+        encoder, script = _find_scripts(name, list(library.contents["scripts"]))
+        last = Stage.load(library, script)
+        self.stages, self.__name__ = [last], NATIVE_PREFIX + last.name
+        if last.two_stage:
+            first = Stage.load(library, encoder or DEFAULT_ENCODER, ENCODER_PREFIX)
+            self.stages.insert(0, first)
+            self.__name__ = f"{NATIVE_PREFIX}{first.name.replace('_', '-')}_{script.removeprefix(TWO_STAGE)}"
+        self._scores = last.scores
+        self._score_names = {name for score in last.scores for name in score}
+        self._published = self._joined([stage.draws for stage in self.stages])
+        laptop = self._joined([stage.laptop_draws() for stage in self.stages])
+        self._defaults = {**laptop[0], **_defaults_of_our_version(last.name, _space_of(laptop))}
+        self._laptop = _distinct([self._defaults, *laptop])
+        self.published_space, self.search_space = _space_of(self._published), _space_of(self._laptop)
+        settings = (stage.prefix + name for stage in self.stages for name in stage.settings)
+        self._keywords = {*self.published_space, *self._score_names, *settings, TIME_LIMIT}
 
-    def __call__(self, random_state: int | None = None, **parameters: Any) -> "NativeDetector":
-        self.__signature__.bind(**parameters)
-        seed = {self.native.seed_keyword: random_state} if self.native.seed_keyword else {}
-        return NativeDetector(self.library, self.model, self._defaults | seed | parameters)
+    def __call__(self, **config: Any) -> tuple[Config, Config]:
+        """Divide the configuration of a run into that of its fit and the parameters that name its score."""
+        score = {name: config.pop(name) for name in sorted(self._score_names) if name in config}
+        return config, score
+
+    def draw_configurations(self, space: Space, count: int, seed: int, *, first_as_listed: bool) -> list[Config]:
+        """Draw as `pyqad.spaces.draw_configurations` does, but keep to the combinations that the script draws."""
+        if space is not self.search_space and space is not self.published_space:
+            return [*draw_configurations(space, count, seed, first_as_listed=first_as_listed)]
+        draws = self._laptop if space is self.search_space else self._published
+        order = np.random.default_rng(seed).permutation(len(draws)).tolist()
+        return [draws[index] for index in list(dict.fromkeys([0] * first_as_listed + order))[:count]]
+
+    def configurations_of(self, choice: Config) -> list[Config]:
+        """Return a whole configuration for each score of this fit, or for those of them that the choice names."""
+        if unknown := choice.keys() - self._keywords:  # upstream would ignore it in silence
+            known = ", ".join(sorted(self._keywords))
+            raise ValueError(
+                f"the search space of {self.__name__} has {min(unknown)!r}, but it takes only {known}"
+            )
+        config, wanted = self(**choice)
+        scores = [score for score in self._scores if all(score.get(name) == wanted[name] for name in wanted)]
+        if not scores:
+            raise ValueError(f"{self.__name__} has no score {wanted}; it has {', '.join(map(str, self._scores))}")
+        return [{**self._defaults, **config, **score} for score in scores]
 
     def defined_by(self) -> tuple[Any, ...]:
-        """Return what decides its runs: the defaults, the source of upstream's models, and our code that calls them."""
-        models = sorted((self.library.checkout / "src" / "models").rglob("*.jl"))
-        sources = [path.read_bytes() for path in (*models, julia_package() / "src" / "upstream" / "natives.jl")]
-        return self.model, self._defaults, sources
+        """Return what decides its runs: its scripts, the source of upstream's models, and our code that calls them."""
+        models = sorted((self.checkout / "src" / "models").rglob("*.jl"))
+        ours = (julia_package() / "src" / "upstream" / name for name in OUR_SOURCES)
+        return [sorted(stage.sources) for stage in self.stages], [path.read_bytes() for path in (*models, *ours)]
 
-    @staticmethod
-    def stacking(rows: int, features: int) -> Stacking:
-        """Ask for one run in each task, since these runs are slow and each should be stored as soon as it is done."""
-        return Stacking(None, 1, 0.0)
-
-
-class NativeDetector:
-    """A detector whose model lives in Julia, and is freed there when this object goes.
-
-    Parameters
-    ----------
-    library : GenerativeAD
-        The session in which it is fitted.
-    model : str
-        A key of `NATIVES`.
-    parameters : dict
-        The keywords for upstream's model.
-    """
-
-    stacking = staticmethod(NativeFactory.stacking)
-
-    def __init__(self, library: GenerativeAD, model: str, parameters: Mapping[str, Any]) -> None:
-        self.library, self.model, self.parameters = library, model, parameters
-        self._token = secrets.token_hex(12)
-        weakref.finalize(self, library.dropped.append, self._token)
-
-    def fit(self, X: NDArray, y: Any = None, *, X_val: NDArray | None = None) -> Self:
-        """Fit upstream's model on the rows `X`, with the normal validation rows `X_val` for early stopping."""
-        if X_val is None:
-            raise ValueError("upstream's models need the normal validation rows X_val")
-        fitted = self.library.request(
-            "fit_native", token=self._token, model=self.model, parameters=self.parameters, X=X, X_val=X_val
+    def _joined(self, draws: Sequence[Sequence[Config]]) -> list[Config]:
+        """Make configurations of one draw from each stage."""
+        return _distinct(
+            [
+                {
+                    stage.prefix + name: value
+                    for stage, own in zip(self.stages, draws, strict=True)
+                    for name, value in own[index % len(own)].items()
+                }
+                for index in range(max(map(len, draws)))
+            ]
         )
-        self.history_, self.n_iter_, self.n_params_ = fitted["history"], fitted["niter"], fitted["npars"]
-        self.stop_reason_ = "time" if fitted["seconds"] > self.parameters.get("max_train_time", float("inf")) else ""
-        return self
 
-    def anomaly_score(self, X: NDArray) -> NDArray:
-        """Return one score for each row; higher is more anomalous."""
-        return self.library.request("score_native", token=self._token, X=X)
+
+def _find_scripts(name: str, scripts: Sequence[str]) -> tuple[str | None, str]:
+    """Return the names of a model's encoder, if it names one as "wae-vamp_knn" does, and of its script."""
+
+    def find(wanted: str) -> str | None:
+        similar = (each for each in sorted(scripts) if _simplified(each) == _simplified(wanted))
+        return wanted if wanted in scripts else next(similar, None)
+
+    wanted = name[len(NATIVE_PREFIX) :]
+    if script := find(wanted) or find(ALIASES.get(wanted.lower(), wanted)):
+        return None, script
+    first, _, second = wanted.rpartition("_")
+    if (encoder := find(first)) and (script := find(TWO_STAGE + second)):
+        return encoder, script
+    known = ", ".join(NATIVE_PREFIX + each for each in sorted(scripts, key=str.lower))
+    raise ValueError(f"unknown model {name!r}; the scripts in the checkout's {SCRIPT_FOLDER} offer {known or 'none'}")
+
+
+def _simplified(name: str) -> str:
+    return re.sub("[-_]", "", name.lower())
+
+
+def _distinct(values: Sequence[Any]) -> list[Any]:
+    return list({exact_json(value): value for value in values}.values())
+
+
+def _space_of(draws: Sequence[Config]) -> dict[str, list[Any]]:
+    return {name: list({repr(draw[name]): draw[name] for draw in draws}.values()) for name in draws[0]}
+
+
+def _defaults_of_our_version(name: str, space: Mapping[str, Sequence[Any]]) -> dict[str, Any]:
+    """A script has no defaults. Those of pyqad's model of the same name serve, where the script draws them."""
+    entry = MODELS.get(OUR_ALIASES.get(name.lower(), name.lower()))
+    if entry is None:
+        return {}
+    defaults = {key: each.default for key, each in inspect.signature(entry.load()).parameters.items()}
+    defaults |= {key: values[0] for key, values in entry.load().search_space.items()}
+    return {key: value for key in space.keys() & defaults.keys() for value in space[key] if value == defaults[key]}

@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from pyqad.bridge.generativead.sets import UpstreamSet
 from pyqad.digests import exact_json
 from pyqad.evaluation.metrics import METRIC_COLUMNS
 from pyqad.evaluation.records import PARTS, TIME_COLUMNS, VERSION_COLUMNS, Identity, Record
-from pyqad.evaluation.versions import newest_runs
+from pyqad.evaluation.versions import named_set_digest, newest_runs
 from pyqad.names import NATIVE_PREFIX
 from pyqad.store.folder import read_results
 from pyqad.store.pieces import PATTERN
@@ -42,10 +43,19 @@ def place_of(root: Path, identity: Identity) -> dict[str, Any]:
     `root` is a folder such as data/experiments. The file is named by the run's id, because `savename` would round
     some hyperparameters and drop others. The letter before the id keeps it from being read as a number.
     """
-    tabular = f"tabular_contamination-{identity.contamination}" if identity.contamination else "tabular"
+    dataset = _set_of(identity)
+    kind = f"{dataset.kind}_contamination-{identity.contamination}" if identity.contamination else dataset.kind
     name = upstream_name(identity.modelname, identity.interval, identity.scaling)
-    folder = root / tabular / path_segment(name) / path_segment(identity.dataset) / f"seed={identity.seed}"
-    return {"folder": folder, "name": {"run": f"r{identity.run_id}"}}
+    folder = root / kind / path_segment(name) / path_segment(dataset.source.removeprefix("MVTec-AD_"))
+    if dataset.anomaly_class:
+        folder /= f"ac={dataset.anomaly_class}"
+    return {"folder": folder / f"seed={identity.seed}", "name": {"run": f"r{identity.run_id}"}}
+
+
+def _set_of(identity: Identity) -> UpstreamSet:
+    """A set of the user's own counts as a table, whatever its name."""
+    is_upstreams = identity.data == named_set_digest(identity.dataset)
+    return UpstreamSet.named(identity.dataset) if is_upstreams else UpstreamSet(identity.dataset)
 
 
 def model_file(root: Path, identity: Identity) -> Path:
@@ -56,14 +66,17 @@ def model_file(root: Path, identity: Identity) -> Path:
 
 def describe_result(root: Path, identity: Identity, record: Record) -> dict[str, Any]:
     """Describe the result file of a successful run, for Julia's `save_result` to write."""
-    row, arrays = record.row, record.arrays
+    row, arrays, dataset = record.row, record.arrays, _set_of(identity)
     return place_of(root, identity) | {
         # With our hash among them, upstream groups runs into the same configurations as we do.
         "parameters": json.loads(row["config"]) | {"pyqad": f"h{row['phash']}"},
         "parts": [(arrays[f"{part}_scores"], arrays[f"{part}_labels"]) for part in PARTS],
         "history": {name.removeprefix("history."): v for name, v in arrays.items() if name.startswith("history.")},
         "entries": {
-            **{name: row[name] for name in ("dataset", "seed", "contamination", "npars", "niter", *TIME_COLUMNS)},
+            **{name: row[name] for name in ("seed", "contamination", "npars", "niter", *TIME_COLUMNS)},
+            "dataset": dataset.source,
+            **({"anomaly_class": dataset.anomaly_class} if dataset.anomaly_class else {}),
+            **({"encoder_fit_t": row["fs_fit_t"], "encode_t": row["fs_eval_t"]} if row["fs_fit_t"] else {}),
             "modelname": upstream_name(identity.modelname, identity.interval, identity.scaling),
             **{name: row[name] for name in ("stop_reason", *MAKER_COLUMNS)},
             "model": None,

@@ -14,9 +14,9 @@ from bson.errors import BSONError
 from numpy.typing import NDArray
 from tqdm.auto import tqdm
 
+from pyqad.bridge.generativead.layouts import PLACE, Layout
 from pyqad.bridge.generativead.result_tree import IDENTITY_ENTRY, MAKER_COLUMNS, result_files
 from pyqad.bridge.importing.julia_bson import Document, Struct
-from pyqad.bridge.importing.layouts import PLACE, Layout
 from pyqad.bridge.locations import Location
 from pyqad.digests import digest
 from pyqad.errors import describe

@@ -1,10 +1,12 @@
 """The transport to a child process that hosts Julia."""
 
 import codecs
+import math
 import os
 import select
 import subprocess
 import sys
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 
@@ -35,8 +37,9 @@ class JuliaProcess:
         self._process: SupervisedProcess | None = None
         self._resources = ExitStack()
 
-    def exchange(self, message: Message) -> Message:
-        """Send a request and return Julia's reply."""
+    def exchange(self, message: Message, timeout: float = math.inf) -> Message:
+        """Send a request and return Julia's reply. After `timeout` seconds, end Julia and raise TimeoutError."""
+        self._deadline = time.monotonic() + timeout
         try:
             if self._process is None or self._process.poll() is not None:
                 self._start()
@@ -55,6 +58,11 @@ class JuliaProcess:
         self._process = None
         with suppress(BrokenPipeError):
             self._resources.close()
+
+    def kill(self) -> None:
+        """Kill the child and all that it has started. Unlike `close`, this may be called during an exchange."""
+        if process := self._process:
+            process.kill_all()
 
     def _start(self) -> None:
         self.close()
@@ -101,6 +109,8 @@ class JuliaProcess:
                 count -= len(pieces[-1])
             elif self._process.poll() is not None:  # a process that it started may hold the pipe open
                 raise EOFError
+            elif time.monotonic() > self._deadline:
+                raise TimeoutError("Julia has not answered in time")
             else:
                 self._show_output()
         return b"".join(pieces)

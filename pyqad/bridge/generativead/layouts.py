@@ -36,6 +36,10 @@ class Layout(NamedTuple):
         words = [word for word in (place["tree"], place["variant"]) if word and word != "ensembles"]
         return cls(place["protocol"] or "", "".join(f"-{word}" for word in words))
 
+    def suffixes(self, path: Path) -> tuple[str, str]:
+        """Return what the names of a file's model and data set need in order to keep this experiment apart."""
+        return self.search + ENSEMBLE_SUFFIX * path.name.startswith("ensemble_"), self.protocol
+
     def applied(self, identity: Identity, is_ensemble: bool) -> Identity:
         """Return the identity that keeps this experiment apart from all others."""
         if is_ensemble and (ours := OUR_NAME.fullmatch(identity.modelname.removeprefix(NATIVE_PREFIX))):
