@@ -26,23 +26,27 @@ IMPORTED_FILES = 10_000
 TIMINGS = """
 using PyQAD
 median(values) = sort(values)[(end+1)÷2]
-data = ((randn(Float32, 13, 5000), zeros(5000)), (randn(Float32, 13, 1000), zeros(1000)))
-model = PyQAD.Model("bridge:TimedMAF"; max_iter=2000, patience=nothing, random_state=0)
-fits = map(0:5) do _
-    outside = @elapsed info = PyQAD.fit!(model, data)
-    outside, only(info.history[:seconds])
-end[2:end]
-added = median([outside - inside for (outside, inside) in fits])
-inside = median(last.(fits))
-println("fit, 5,000 × 13:   $(round(inside; digits=2)) s in the detector; the bridge adds ",
-    "$(round(1e3added; digits=1)) ms, or $(round(100added / inside; digits=2))%")
+model = PyQAD.Model("bridge:TimedMAF")
+lengths = ("early stopping" => (), "2,000 steps" => (max_iter=2000, patience=nothing))
+for rows in (500, 5000), (steps, options) in lengths
+    data = map(count -> (randn(Float32, 13, count), zeros(count)), (rows, rows ÷ 3))
+    fits = map(0:7) do seed
+        # The constructor also asks Python, so it counts.
+        outside = @elapsed info = PyQAD.fit!(PyQAD.Model("bridge:TimedMAF"; random_state=seed, options...), data)
+        global model = info.model
+        outside, only(info.history[:seconds])
+    end[2:end]
+    added, inside = median([outside - inside for (outside, inside) in fits]), median(last.(fits))
+    println(rpad("fit, $rows × 13, $steps:", 34), "$(round(inside; digits=2)) s in the detector; the bridge adds ",
+        "$(round(1e3added; digits=1)) ms, or $(round(100added / inside; digits=2))%")
+end
 X = randn(Float32, 13, 10)
 calls = map(1:2000) do _
     outside = @elapsed scores = PyQAD.predict(model, X)
     outside, scores[1]
 end
-println("predict, 10 rows:  $(round(1e3median(last.(calls)); digits=3)) ms in the detector; the bridge adds ",
-    "$(round(1e3median([outside - inside for (outside, inside) in calls]); digits=3)) ms")
+println(rpad("predict, 10 rows:", 34), "$(round(1e3median(last.(calls)); digits=3)) ms in the detector; ",
+    "the bridge adds $(round(1e3median([outside - inside for (outside, inside) in calls]); digits=3)) ms")
 """
 
 
@@ -65,7 +69,8 @@ class TimedMAF(MAF):
 
 
 def time_calls(julia: str) -> None:
-    settings = {"PYQAD_PYTHON": sys.executable, "PYTHONPATH": str(Path(__file__).parent), "OMP_NUM_THREADS": "1"}
+    paths = os.pathsep.join(filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")]))
+    settings = {"PYQAD_PYTHON": sys.executable, "PYTHONPATH": paths, "OMP_NUM_THREADS": "1"}
     command = [julia, "--startup-file=no", f"--project={julia_package()}", "-e", TIMINGS]
     subprocess.run(command, env=os.environ | settings, check=True)
 

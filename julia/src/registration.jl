@@ -12,6 +12,8 @@ function extend_statsbase()
     statsbase = Base.loaded_modules[STATSBASE]
     @eval begin
         $statsbase.fit!(model::Model, data; parameters...) = fit!(model, data; parameters...)
+        $statsbase.fit!(models::AbstractVector{<:Model}, datas::AbstractVector; parameters...) =
+            fit!(models, datas; parameters...)
         $statsbase.predict(model::Model, X) = predict(model, X)
     end
 end

@@ -7,7 +7,8 @@ function answer(handle, message)
         end
         Dict{String,Any}("value" => plain(value))
     catch error
-        Dict{String,Any}("error" => sprint(showerror, error, catch_backtrace(); context=:limit => true))
+        # The error may be of a package that was loaded after this function began.
+        Dict{String,Any}("error" => Base.invokelatest(sprint, showerror, error, catch_backtrace(); context=:limit => true))
     end
 end
 

@@ -20,10 +20,15 @@ from pyqad.bridge.transport import Message
 from pyqad.bridge.transport.wire import plain
 from pyqad.detectors import model_files
 from pyqad.protocol import Detector, checked_scores, fit_each, handed_over, history_of, show_anomalies, summary_of
-from pyqad.registry import find_factory, takes
+from pyqad.registry import find_factory, registered_name, takes
 
 # GenerativeAD.jl's scripts give these keywords to every model. They are dropped for a detector that does not take them.
-UPSTREAM_KEYWORDS = ("idim", "max_train_time", "patience", "check_interval")
+UPSTREAM_KEYWORDS = ("idim", "max_train_time", "patience", "check_interval", "ae_check_every")
+# Some of those scripts have other names for our keywords. These count only for a detector that takes our name alone.
+OUR_NAMES = {"batch_size": "batchsize", "lr_svdd": "lr", "iters": "max_iter", "check_every": "check_interval"}
+# The script of SPTN samples these from one value each. Our SPTN has no choice of either: its maps are affine, and it
+# makes its rotations of reflections.
+FIXED_IN_SPTN = {"activation": "identity", "unitary": "butterfly"}
 
 OBJECTS: dict[str, Any] = {}
 
@@ -104,8 +109,20 @@ def call_experiment(token: str, method: str, keywords: Mapping[str, Any]) -> Any
 
 def _bound(model: str, parameters: Mapping[str, Any]) -> partial[Detector]:
     factory = find_factory(model)
-    unwanted = {name for name in UPSTREAM_KEYWORDS if name in parameters and not takes(factory, name)}
-    return partial(factory, **{name: value for name, value in parameters.items() if name not in unwanted})
+    keywords = dict(parameters)
+    for name, value in parameters.items():
+        ours = OUR_NAMES.get(name)
+        if name in UPSTREAM_KEYWORDS and not takes(factory, name):
+            del keywords[name]
+        elif ours and takes(factory, ours) and not takes(factory, name):
+            if ours in parameters:
+                raise TypeError(f"{name} is another name for {ours}; give only one of them")
+            keywords[ours] = keywords.pop(name)
+        elif name in FIXED_IN_SPTN and registered_name(factory) == "sptn":
+            del keywords[name]
+            if value != (only := FIXED_IN_SPTN[name]):
+                raise ValueError(f"pyqad's SPTN has no choice of {name}, and takes only {only}; got {value!r}")
+    return partial(factory, **keywords)
 
 
 def _described(detector: Detector) -> Message:

@@ -2,6 +2,7 @@
 
 from abc import ABC
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
@@ -151,6 +152,8 @@ class DeepSVDD(EncoderDetector):
         The share of the rows that the boundary leaves outside.
     ae_iters : int
         The steps for which the encoder first trains as part of an autoencoder.
+    lr_ae : float or None
+        The learning rate of those steps. None makes it `lr`.
     zdim : int or None
         The length of the code. None makes it the number of features.
 
@@ -177,6 +180,7 @@ class DeepSVDD(EncoderDetector):
     objective: str = "one-class"
     nu: float = 0.1
     ae_iters: int = 0
+    lr_ae: float | None = None
     warmup: int = SOFT_BOUNDARY_WARMUP
     wreg: float = 1e-6
     max_iter: int = 2000
@@ -207,13 +211,14 @@ class DeepSVDD(EncoderDetector):
         "objective": [StrOptions({"one-class", "soft-boundary"})],
         "nu": [SHARE],
         "ae_iters": [COUNT_OR_ZERO],
+        "lr_ae": [Range(Real, 0, None, closed="neither"), None],
     }
 
     def _architecture(self, features: int) -> SVDDArchitecture:
         return self._architecture_from_fields(SVDDArchitecture, zdim=self.zdim or features)
 
     def _recipe(self, rows: int, features: int) -> Recipe:
-        recipe = super()._recipe(rows, features)
+        recipe = replace(super()._recipe(rows, features), pretraining_lr=self.lr_ae)
         if self.objective == "one-class":
             return recipe
         # With R at that quantile, the loss is the mean over the farthest share nu of the kept rows.

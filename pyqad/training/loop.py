@@ -14,7 +14,7 @@ from pyqad.scaling import SAMPLE_ROWS, thin
 from pyqad.training.batches import Rows
 from pyqad.training.devices import rows_per_chunk
 from pyqad.training.lanes import Lane, Recording, Waiting
-from pyqad.training.members import Member, Recipe, Shape
+from pyqad.training.members import Member, Shape
 from pyqad.training.stack import Stack
 
 OVERFLOW = 1e30  # the loss of a validation row whose score is not finite
@@ -40,7 +40,7 @@ def _prepare(members: Sequence[Member], shape: Shape, lane: Lane) -> Waiting[Non
         member.model.to(shape.dtype)
     plans = [shape.architecture.pretraining(member.model, shape.features, member.rng) for member in members]
     pupils = [
-        Member(plan.model, member.train, member.validation, member.rng, Recipe(member.recipe.lr, member.recipe.wreg))
+        Member(plan.model, member.train, member.validation, member.rng, member.recipe.for_pretraining())
         for plan, member in zip(plans, members, strict=True)
         if plan is not None
     ]

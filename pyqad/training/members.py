@@ -42,11 +42,16 @@ class Recipe:
     stop_on: Interval = LIKELIHOOD  # the interval of the validation loss
     warmup: int = 0  # at most this many steps on all rows come first
     anneals: bool = False  # the learning rate falls in a straight line, to zero after `max_iter` steps
+    pretraining_lr: float | None = None  # None means `lr`
 
     @property
     def optimiser(self) -> tuple[float, float, bool]:
         """Members that agree in these can share one call of the optimiser."""
         return self.lr, self.wreg, self.anneals
+
+    def for_pretraining(self) -> "Recipe":
+        """Return the plain recipe with which a part of the model trains first."""
+        return Recipe(self.pretraining_lr or self.lr, self.wreg)
 
 
 @dataclass(eq=False)

@@ -36,7 +36,7 @@ def child(julia):
 
 
 def evaluate(child, code, x=None):
-    reply = child.exchange(plain({"operation": code, "arguments": {"x": x}, "dropped": []}))
+    reply = child.exchange(plain({"operation": code, "arguments": {"x": x}}))
     return reply.get("error") or reply["value"]
 
 
@@ -105,7 +105,7 @@ def test_ctrl_c_stops_julia(child, tmp_path):
 
 def test_julia_does_not_outlive_a_killed_python(julia, tmp_path):
     marker = tmp_path / "busy"
-    message = {"operation": BUSY, "arguments": {"x": str(marker)}, "dropped": []}
+    message = {"operation": BUSY, "arguments": {"x": str(marker)}}
     call = f"JuliaProcess({[julia, SERVING]!r}, {{}}).exchange({message!r})"
     code = f"from pyqad.bridge.transport.pipe import JuliaProcess; {call}"
     with subprocess.Popen([sys.executable, "-c", code]) as python:

@@ -24,8 +24,8 @@ assert runs["status"].tolist() == ["ok"] * len(runs) and runs["upstream_val_auc"
 assert "in this process" in repr(connect())
 
 X = np.arange(6.0).reshape(2, 3)
-look = Main.seval('PyQAD.server_in_process((_, a, _) -> (Int(pointer(a["X"])), size(a["X"]), global Y = ones(4, 5)))')
-address, size, Y = look({"operation": "", "arguments": {"X": X}, "dropped": []})["value"]
+look = Main.seval('PyQAD.server_in_process((_, a) -> (Int(pointer(a["X"])), size(a["X"]), global Y = ones(4, 5)))')
+address, size, Y = look({"operation": "", "arguments": {"X": X}})["value"]
 assert (address, size) == (X.ctypes.data, (3, 2))
 assert (Y.ctypes.data, Y.shape) == (Main.seval("Int(pointer(Y))"), (5, 4))
 """

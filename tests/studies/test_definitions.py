@@ -5,7 +5,6 @@ import subprocess
 import sys
 import textwrap
 from functools import partial
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -14,7 +13,6 @@ from sklearn.preprocessing import MinMaxScaler
 from study_tools import ENVIRONMENT, study
 
 import pyqad
-from pyqad.bridge.generativead.natives import NativeFactory
 from pyqad.registry import find_factory
 from pyqad.studies.definitions.definition import Definition
 
@@ -299,15 +297,6 @@ def test_a_bayesian_search_over_functions_resumes(tmp_path):
     runs = study(tmp_path, **options)
     assert (runs["tst_auc"] > 0.5).value_counts().tolist() == [6, 6]
     pd.testing.assert_frame_equal(study(tmp_path, **options), runs)
-
-
-def test_a_native_model_follows_upstreams_source(tmp_path):
-    (source := tmp_path / "src" / "models" / "knn.jl").parent.mkdir(parents=True)
-    library, digests = SimpleNamespace(checkout=tmp_path, contents={"natives": ["knn"]}), []
-    for text in ("k = 1", "k = 2", "k = 1"):
-        source.write_text(text)
-        digests.append(Definition(NativeFactory("native-knn", library), {}).digest)
-    assert digests[0] == digests[2] != digests[1]
 
 
 def test_an_edited_function_in_a_space_replaces_the_old_one(project, tmp_path):

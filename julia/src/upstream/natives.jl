@@ -6,14 +6,18 @@ const RESEEDING = Ref{Any}(nothing)  # during a run, the generator of the seeds 
 "Return what Python needs to plan the runs of a script."
 function describe_script(library, script::Script)
     drawn = draws(library, script)
-    names = unique(name for parameters in drawn for name in keys(parameters))
     parameters = first(drawn)
+    function column(name)  # its different values, and the position among them of each draw's
+        values = Any[each[name] for each in drawn]
+        different = unique(values)
+        Any[label(value) for value in different], Int64.(indexin(values, different)) .- 1
+    end
     is_added(name, value) = !haskey(parameters, name) || !isequal(parameters[name], value)
     added(final) = Dict(name => label(value) for (name, value) in pairs(final) if is_added(name, value))
     (
         modelname=isdefined(script.scope, :modelname) ? string(script.scope.modelname) : "",
         sources=Any[script.sources[path] for path in sort!(collect(keys(script.sources)))],
-        draws=Dict(name => Any[label(each[name]) for each in drawn] for name in names),
+        draws=Dict(name => column(name) for name in keys(parameters)),
         settings=script.settings,
         scores=Any[added(final) for final in parameters_of_scores(library, script, parameters)],
         two_stage=script.is_two_stage,
@@ -57,14 +61,21 @@ function value_of(script::Script, name::Symbol, wanted)
 end
 
 """
-Call `work` with the generators of Julia and of PyCall's Python seeded.
+Change the habits of the pinned library that do not suit a worker. It always has a Julia to itself.
 
-Upstream's constructors end with `Random.seed!()`, which would make all later batches differ from run to run. So the
-pinned library, which always has a Julia to itself, gets a method of that function that stays on the run's course.
+Its constructors end with `Random.seed!()`, which would make all later batches differ from run to run. Its progress
+bars would write over the study's own. More threads would change the rounding, and crowd out the other workers.
 """
+function make_a_worker(library)
+    @eval Random.seed!() = Random.seed!(rand(RESEEDING[], UInt32, 4))
+    Core.eval(library.Models, :((::typeof(next!))(bar::Progress; options...) = (bar.counter += 1; nothing)))
+    library.Models.BLAS.set_num_threads(1)
+end
+
+"Call `work` with the generators of Julia and of PyCall's Python seeded."
 function seeded(work, library, seed)
     if is_whole(library)
-        RESEEDING[] === nothing && @eval Random.seed!() = Random.seed!(rand(RESEEDING[], UInt32, 4))
+        RESEEDING[] === nothing && make_a_worker(library)
         RESEEDING[] = Random.MersenneTwister(seed)
         for name in ("random", "numpy.random")
             python = try library.pyimport(name) catch; continue end  # a Julia model needs no NumPy
@@ -131,7 +142,6 @@ With two `stages`, the first is an encoder, and the second sees only its codes. 
 used up the time limit.
 """
 function run_native(library; stages, scores, X, X_val, parts, time_limit, run)
-    Main.LinearAlgebra.BLAS.set_num_threads(1)  # more threads would change the rounding, and crowd out other workers
     rows, run = (X, X_val), named_tuple(run)
     reply = Dict{String,Any}("fs_fit_t" => 0.0, "fs_eval_t" => 0.0, "edits" => Dict{String,Any}())
     fitted = nothing
@@ -179,7 +189,7 @@ function training_summary(info)
         startswith(String(entry), "history") && series !== nothing || continue
         for name in (series isa AbstractVector ? () : keys(series))
             key = replace(string(name), "/" => ".")
-            if series isa Main.ValueHistories.MVHistory
+            if nameof(typeof(series)) === :MVHistory
                 history["$(key)_step"], history[key] = get(series, name)
                 last_step = max(last_step, last(history["$(key)_step"]))
             else

@@ -69,9 +69,9 @@ function read_statements(scope, path, sources)
     statements = Any[]
     for statement in parse_statements(sources[path], path)
         if is_call(statement, :include)
-            located(x) = is_macro(x, "@__DIR__") ? dirname(path) : x
-            Core.eval(scope, :(using DrWatson: projectdir, scriptsdir, srcdir))
-            included = normpath(dirname(path), Core.eval(scope, rewritten(located, statement.args[end])))
+            uses_project = !isdisjoint(names_in(statement), (:projectdir, :scriptsdir, :srcdir))
+            uses_project && Core.eval(scope, :(using DrWatson: projectdir, scriptsdir, srcdir))
+            included = normpath(dirname(path), Core.eval(scope, statement.args[end]))
             append!(statements, read_statements(scope, included, sources))
         else
             push!(statements, statement)

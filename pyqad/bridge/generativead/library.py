@@ -3,6 +3,7 @@
 import atexit
 import copy
 import math
+import re
 import sys
 import threading
 import warnings
@@ -282,9 +283,9 @@ def connect(checkout: Location | None = None, julia: Location | None = None) -> 
     return session
 
 
-def reason_of(error: JuliaError) -> str:
-    """Return Julia's message without its backtrace."""
-    return str(error).partition("\nStacktrace:")[0].strip()
+def reason_of(error: JuliaError | str) -> str:
+    """Return Julia's message without its backtrace, and without the source line that PyCall puts before its errors."""
+    return re.sub(r"^PyError \(.*\) <class .*>\n", "", str(error).partition("\nStacktrace:")[0]).strip()
 
 
 def check_scaling(scaling: str) -> None:

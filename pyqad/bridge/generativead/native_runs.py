@@ -81,7 +81,7 @@ class NativeFit(NamedTuple):
         if parts is None:
             return self._too_slow(run, **columns)
         if isinstance(parts, str):
-            return _failed(run, parts, **columns)
+            return _failed(run, reason_of(parts), **columns)
         scored = {
             name: Scored(scores, part.y, seconds)
             for name, (scores, seconds), part in zip(PARTS, parts, run.split.parts, strict=True)

@@ -76,7 +76,7 @@ class Stage(NamedTuple):
             found = library.request("describe_native", script=script)
         except JuliaError as error:
             raise ValueError(f"cannot load {script}: {reason_of(error)}") from error
-        columns = found.pop("draws")
+        columns = {key: [values[pick] for pick in picks] for key, (values, picks) in found.pop("draws").items()}
         draws = [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
         return cls(script, prefix, draws=draws or [{}], **found)
 
@@ -164,9 +164,7 @@ class NativeFactory:
         """Return a whole configuration for each score of this fit, or for those of them that the choice names."""
         if unknown := choice.keys() - self._keywords:  # upstream would ignore it in silence
             known = ", ".join(sorted(self._keywords))
-            raise ValueError(
-                f"the search space of {self.__name__} has {min(unknown)!r}, but it takes only {known}"
-            )
+            raise ValueError(f"the search space of {self.__name__} has {min(unknown)!r}, but it takes only {known}")
         config, wanted = self(**choice)
         scores = [score for score in self._scores if all(score.get(name) == wanted[name] for name in wanted)]
         if not scores:
