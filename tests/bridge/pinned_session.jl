@@ -25,6 +25,20 @@ GenerativeAD.edit_params(data::Tuple, parameters::NamedTuple{(:power,)}) = (powe
         BSON.bson(joinpath(datadir, "model.bson"), Dict(:model => info.model, :X => data[3][1], :scores => scores))
     end
 
+    @testset "our models take what upstream's scripts sample" begin
+        data = GenerativeAD.load_data("wine"; seed=1)
+        scripts = (maf=:MAF, real_nvp=:RealNVP, sptn=:SPTN, DeepSVDD=:DeepSVDD, ae=:Autoencoder, knn=:KNN, ocsvm=:OCSVM)
+        for (name, ours) in [pairs(scripts)..., :lof => :LOF, :if => :IForest]
+            path = joinpath(pkgdir(GenerativeAD), "scripts", "experiments_tabular", "$name.jl")
+            scope = PyQAD.load_script(GenerativeAD, path).scope
+            draws = [Base.invokelatest(scope.sample_params) for _ in 1:6]
+            short = ours in (:KNN, :OCSVM, :LOF, :IForest) ? () : (max_iter=2,)
+            models = [PyQAD.Model{ours}(; idim=13, parameters..., short...) for parameters in draws]
+            infos = fit!(models, fill(data, 6))
+            @test all(info -> length(predict(info.model, data[3][1])) == length(data[3][2]), infos)
+        end
+    end
+
     @testset "intervals and tiny values do not collide" begin
         for interval in ("0:1", "0.05:0.1"), wreg in ("0", "1e-6")
             @test experiment("3 wine random 0.0 --model maf --interval $interval --fix wreg=$wreg --fix max_iter=20") == 0

@@ -7,10 +7,12 @@ import subprocess
 import sys
 import tomllib
 
+import numpy as np
 import pytest
 from julias import PACKAGE, ROOT, find_julias, require
 
 import pyqad
+from pyqad.bridge import endpoint
 from pyqad.bridge.generativead.experiment import Grid
 from pyqad.bridge.generativead.result_tree import path_segment, upstream_name
 from pyqad.bridge.transport import routes
@@ -144,3 +146,21 @@ def test_both_environments_for_a_current_julia_agree():
         name: {"uuid": uuid} | (project["sources"].get(name) or {"version": project["compat"][name]})
         for name, uuid in project["deps"].items()
     }
+
+
+def test_the_keywords_of_upstreams_scripts_are_translated():
+    X = np.random.default_rng(0).normal(size=(40, 3))
+
+    def scores(model, **parameters):
+        job = {"model": model, "parameters": parameters | {"init_seed": 1}, "X": X, "X_val": X, "anomalies": None}
+        (fitted,) = endpoint.fit([job])
+        return endpoint.OBJECTS.pop(fitted["token"]).anomaly_score(X).tolist()
+
+    theirs = {"lr_svdd": 0.01, "batch_size": 8, "iters": 3, "ae_iters": 3, "check_every": 1, "ae_check_every": 1}
+    ours = scores("DeepSVDD", lr=0.01, batchsize=8, max_iter=3, ae_iters=3, check_interval=1)
+    assert scores("DeepSVDD", **theirs, lr_ae=0.01) == ours != scores("DeepSVDD", **theirs, lr_ae=0.001)
+    assert scores("SPTN", activation="identity", unitary="butterfly", max_iter=2) == scores("SPTN", max_iter=2)
+    with pytest.raises(ValueError, match="no choice of activation"):
+        endpoint.check("SPTN", {"activation": "tanh"})
+    with pytest.raises(TypeError, match="only one"):
+        endpoint.check("MAF", {"batch_size": 8, "batchsize": 8})

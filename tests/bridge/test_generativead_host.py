@@ -36,7 +36,7 @@ def library(tmp_path_factory):
     (checkout / "src" / "GenerativeAD.jl").touch()
     julia = require(next(iter(find_julias()), None))
     command = [julia, "--startup-file=no", "-O0", str(HERE / "small_library.jl")]
-    route = Route("a stand-in", partial(JuliaProcess, command, {}))
+    route = Route("a stand-in", partial(JuliaProcess, command, {}), None, checkout)
     with mock.patch.object(library_module, "choose_route", return_value=route):
         session = GenerativeAD(checkout)
     with session, mock.patch.object(library_module, "connect", return_value=session):

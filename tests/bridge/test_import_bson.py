@@ -160,7 +160,7 @@ def test_real_files_of_five_experiments_stay_apart(reference_folder, tmp_path):
 
 def test_importing_again_renames_runs_that_were_merged(reference_folder, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("pyqad.bridge.importing.layouts.Layout.applied", lambda _, identity, __: identity)
+        patch.setattr("pyqad.bridge.generativead.layouts.Layout.applied", lambda _, identity, __: identity)
         import_results(reference_folder / "layouts", tmp_path / "old")
     assert import_results(reference_folder / "layouts", tmp_path / "old") == Imported(added=4, known=1)
     assert import_results(reference_folder / "layouts", tmp_path / "old") == Imported(known=5)
