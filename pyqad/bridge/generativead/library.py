@@ -45,7 +45,7 @@ class GenerativeAD:
         The folder of GenerativeAD.jl. The default is the environment variable PYQAD_GENERATIVEAD.
     julia : str or path, default=None
         Julia's executable. The default is the environment variable PYQAD_JULIA. Without that, it is the Julia of a
-        juliacall that is already imported, then the one on PATH, and then juliacall's own.
+        juliacall that is already imported, then the one on PATH, and then juliapkg's own.
 
     Attributes
     ----------
@@ -262,7 +262,7 @@ def connect(checkout: Location | None = None, julia: Location | None = None) -> 
         The folder of GenerativeAD.jl. The default is the environment variable PYQAD_GENERATIVEAD.
     julia : str or path, default=None
         Julia's executable. The default is the environment variable PYQAD_JULIA. Without that, it is the Julia of a
-        juliacall that is already imported, then the one on PATH, and then juliacall's own.
+        juliacall that is already imported, then the one on PATH, and then juliapkg's own.
 
     Returns
     -------
