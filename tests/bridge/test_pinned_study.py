@@ -205,7 +205,6 @@ def test_our_ensembles_are_those_of_upstreams_script(library, reference_folder, 
 
     expected, found = scores("theirs", theirs), scores("ours", ours)
     assert found.keys() == expected.keys()
-    print({key: np.allclose(found[key], expected[key], rtol=1e-5) for key in found})
     for key in found:
         np.testing.assert_allclose(found[key], expected[key], rtol=1e-5, err_msg=str(key))
 

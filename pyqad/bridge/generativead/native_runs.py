@@ -132,19 +132,21 @@ class JuliaWorkers:
     ) -> Generator[list[Record], None, None]:
         """Call `do` for each fit on one of at most `count` Julias, and yield the records as the fits finish."""
         library, left = self._sessions[0], sum(map(len, queues))
-        affordable = len(self._sessions) + psutil.virtual_memory().available // JULIA_BYTES
+        running = sum(session.is_loaded for session in self._sessions)
+        affordable = (
+            int(min(running * JULIA_BYTES + psutil.virtual_memory().available, memory_allowed())) // JULIA_BYTES
+        )
         count = min(count, left, affordable) if library.has_own_process else 1
         if count <= 1:  # a Julia within this process must be called from this thread
             yield from (do(fit, library) for queue in queues for fit in queue)
             return
-        running = len(self._sessions)
-        self._sessions += [library.another() for _ in range(count - running)]
+        self._sessions += [library.another() for _ in range(count - len(self._sessions))]
         dispatcher, ended = Dispatcher(queues), threading.Event()
         finished: SimpleQueue[list[Record] | Exception] = SimpleQueue()
 
         def work(number: int, session: GenerativeAD) -> None:
             try:
-                if number >= running and (ended.wait(SECONDS_BEFORE_HELP) or not any(queues)):
+                if number and not session.is_loaded and (ended.wait(SECONDS_BEFORE_HELP) or not any(queues)):
                     return
                 session.load()
                 while not ended.is_set() and (fit := dispatcher.next_fit(number)):

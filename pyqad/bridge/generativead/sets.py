@@ -103,6 +103,6 @@ def upstream_sets(name: str, checkout: Path, contents: Mapping[str, Any]) -> lis
     if name.lower() in (*contents["loda"], *contents["others"]):
         return [UpstreamSet(name.lower())]
     for path in sorted(checkout.glob("scripts/experiments_*/datasets_*.txt")):
-        if path.name == name:
+        if path.name == name or path.resolve() == Path(name).resolve():
             return [each for line in path.read_text().split() for each in image_sets(line) or [UpstreamSet(line)]]
     return image_sets(name)

@@ -26,7 +26,7 @@ from pyqad.store.folder import Store
 from pyqad.store.reading import patiently
 
 BYTES_PER_PIECE = 16 << 20  # the runs read so far are stored whenever their files add up to this size
-SUMMARY_ENTRY = "df"  # upstream's tables of statistics have this, and are no results
+OTHER_ENTRIES = {"df", "anomalous"}  # upstream's tables of statistics and its resized images have these
 NAMING = ("modelname", "dataset", "interval", "scaling")
 # Decoding a damaged file can raise any of these.
 DAMAGE = (BSONError, ValueError, TypeError, LookupError, AttributeError, ArithmeticError)
@@ -68,7 +68,8 @@ def import_results(source: Location, out: Location, *, progress: bool = False) -
     """
     paths, counts = result_files(Path(source)), Imported()
     with Store(out) as store:
-        stored = store.intact_runs().reindex(columns=["run_id", "source", "retries", *NAMING]).fillna({"source": ""})
+        stored = store.intact_runs().reindex(columns=["run_id", "source", "retries", *NAMING])
+        stored["source"] = stored["source"].astype(object).fillna("")
         known = stored.set_index("run_id").to_dict("index")
         waiting: list[Record] = []
         size = 0
@@ -80,7 +81,7 @@ def import_results(source: Location, out: Location, *, progress: bool = False) -
                 raise
             try:
                 document = Document(content)
-                if SUMMARY_ENTRY in document.keys():  # noqa: SIM118
+                if OTHER_ENTRIES.intersection(document.keys()):
                     continue
                 identity, run_id = _identify(document, content, path, known)
                 earlier = known.get(run_id)
