@@ -157,7 +157,7 @@ def test_labels_do_as_well_as_boosting_and_hide_nothing_gross(labels):
 def test_a_table_too_wide_for_the_network_still_shows_a_fault_in_any_column():
     rng = np.random.default_rng(0)
     table = pd.DataFrame(rng.normal(size=(300, 140))).add_prefix("x").assign(kind=rng.choice(["a", "b"], 300))
-    detector = pyqad.TableDetector(pyqad.AutoDetector(max_iter=10)).fit(table[:250], X_val=table[250:])
+    detector = pyqad.TableDetector(pyqad.AutoDetector(max_iter=100)).fit(table[:250], X_val=table[250:])
     assert detector.explain(table[:5].assign(x139=5.5)).idxmax(axis=1).tolist() == ["x139"] * 5
 
 

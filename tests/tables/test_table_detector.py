@@ -101,7 +101,7 @@ def test_where_new_categories_are_common_they_do_not_drown_anomalies():
 def test_the_training_tables_own_outliers_rank_first():
     table = sales(300)
     table.loc[0, "shop"], table.loc[1, "price"], table.loc[2, "weight"], table.loc[3, "volts"] = "nroth", 1e9, 15, 900
-    report = quick().fit(table).report(table).nlargest(4, "anomaly_score").sort_index()
+    report = pyqad.TableDetector().fit(table).report(table).nlargest(4, "anomaly_score").sort_index()
     assert report["top_features"].str.split("; ").str[0].to_dict() == {0: "shop", 1: "price", 2: "weight", 3: "volts"}
 
 

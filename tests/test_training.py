@@ -1,0 +1,109 @@
+"""The machinery that makes training fast, against plain references."""
+
+import gc
+import weakref
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from models import banana, make
+from scipy import stats
+
+import pyqad
+from pyqad.models import affine, layers
+from pyqad.training import batches, cpu, lanes, loop, tape
+from pyqad.warping import WarpedScaler
+
+
+def test_batches_follow_splitmix64_and_are_uniform():
+    # The generator's first outputs for the seed 1234567, as its authors' reference program gives them.
+    published = [6457827717110365317, 3203168211198807973, 9817491932198370423]
+    draws = batches._random_bits(torch.tensor([1234567]), torch.arange(1, 50_001))
+    assert [draw >> 1 for draw in draws[:3].tolist()] == [each >> 33 for each in published]
+    assert stats.chisquare(np.bincount(draws * 97 >> 32)).pvalue > 0.01
+
+
+@pytest.mark.parametrize("name", ["maf-published", "ffjord"])
+def test_a_fit_frees_its_stack_and_its_recordings_without_garbage_collection(name, monkeypatch):
+    held, bind, run = [], tape._bound, loop.Trainer.run_until_pause
+
+    def bound(*arguments):
+        if isinstance(value := bind(*arguments), torch.Tensor):
+            held.append(weakref.ref(value.untyped_storage()))
+        return value
+
+    monkeypatch.setattr(tape, "_bound", bound)
+    monkeypatch.setattr(loop.Trainer, "run_until_pause", lambda self: held.append(weakref.ref(self)) or run(self))
+    with lanes._no_garbage_collection():
+        make(name, max_iter=9, check_interval=3, patience=5).fit(banana(100))
+        assert len(held) > 100 and not any(each() is not None for each in held)
+    assert gc.isenabled()
+
+
+def test_recording_keeps_no_temporary():
+    x, alive = torch.ones(1000), []
+
+    def chain():
+        y = x
+        for _ in range(50):
+            alive.append(weakref.ref((y := y + 1).untyped_storage()))
+        assert sum(each() is not None for each in alive) == 1
+        return y
+
+    result, replay = tape.record(chain)
+    x.zero_()
+    replay()
+    assert result.tolist() == [50] * 1000
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(26, 64), (42, 128), (128, 21), (128, 128), (37, 37)])
+def test_a_product_in_blocks_is_the_product(rows, columns, monkeypatch):
+    monkeypatch.setattr(cpu, "_openblas", lambda: SimpleNamespace(info=lambda: [{"architecture": "SkylakeX"}]))
+    left, right, out = torch.randn(3, rows, 64), torch.randn(3, columns, 64).mT, torch.empty(3, rows, columns)
+    blocks = cpu._in_blocks(left, right, out)
+    assert (blocks[2].ndim == 5) == (rows != 37)
+    np.matmul(*(each.numpy() for each in blocks))
+    np.testing.assert_allclose(out, left @ right, atol=1e-4)
+
+
+def test_gradients_that_are_written_out_equal_finite_differences():
+    def random(*shape):
+        return torch.from_numpy(np.random.default_rng(shape).normal(size=shape)).requires_grad_()
+
+    assert torch.autograd.gradcheck(
+        affine._ShiftAndScale.apply, [random(2, 3, 4), random(2, 3, 4), 9 * random(2, 3, 4)]
+    )
+    stairs = [random(2, 3, 2), random(2, 3, 1), random(2, 3, 4), random(2, 3, 1), random(2, 2, 8), random(2, 2, 1)]
+    assert torch.autograd.gradcheck(layers._Stairs.apply, [random(2, 8, 5), torch.float64, *stairs])
+
+
+@pytest.mark.parametrize("name", ["maf", "realnvp"])
+def test_bfloat16_trains_to_the_same_likelihood_and_never_scores(name, monkeypatch):
+    def fitted(has_bfloat16):
+        monkeypatch.setattr(layers, "_has_bfloat16", lambda _: has_bfloat16)
+        return make(name, nflows=2, hdim=32, nlayers=3, max_iter=60, warp=0.0).fit(banana(1000))
+
+    monkeypatch.setattr(layers, "ROUGH_WIDTH", 32)
+    exact, rough, rows = fitted(False), fitted(True), banana(300, 1)
+    scores = rough.score_samples(rows)
+    assert 0 < abs(scores.mean() - exact.score_samples(rows).mean()) < 0.02
+    np.testing.assert_allclose(scores[:9], rough.score_samples(rows[:9]), atol=1e-4)  # few rows take float64
+
+
+def test_the_map_of_many_rows_is_exactly_that_of_few():
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.lognormal(0, 2, 3000), rng.poisson(2, 3000), rng.standard_cauchy(3000), np.ones(3000)])
+    scaler = WarpedScaler.fit(X)
+    edges = np.r_[scaler.knots, np.arange(-600, 600) / 64, -700, 700]
+    cells = np.tile(np.r_[edges, np.nextafter(edges, -np.inf), rng.normal(size=999)][:, None], 4)
+    few = [scaler.warp(part) for part in np.array_split(cells, 20)]
+    np.testing.assert_equal(scaler.warp(cells), tuple(map(np.concatenate, zip(*few, strict=True))))
+
+
+def test_one_stacks_fault_spares_the_other_stacks(monkeypatch):
+    monkeypatch.setattr(affine.Coupling, "forward", lambda *_: 1 / 0)
+    detectors = [make("realnvp", max_iter=2), make("maf", max_iter=2)]
+    with pytest.raises(ZeroDivisionError):
+        pyqad.fit_many(detectors, [banana(30)] * 2)
+    assert detectors[1].n_iter_ == 2
