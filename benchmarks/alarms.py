@@ -77,7 +77,7 @@ def main():
             for rows in SEEDS:
                 shares = 100 * rates(model, kind, rows).reshape(SEEDS[rows], -1)
                 errors = shares.std(0, ddof=1) / np.sqrt(len(shares))
-                row(model, kind, f"{rows:,}", *map("{:.1f} ± {:.1f}".format, shares.mean(0), errors))
+                row(model, kind, f"{rows:,}", *map("{:.1f} ± {:.1f}".format, shares.mean(0), errors, strict=True))
 
 
 if __name__ == "__main__":

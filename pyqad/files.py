@@ -163,7 +163,7 @@ def checked_hdf5(source: Path | io.BytesIO, kind: str, version: int) -> Iterator
                 if (found := file.attrs["version"]) > version:
                     raise NotImplementedError(f"{name} has format version {found}, beyond {version}; upgrade pyqad")
                 yield file
-        except (NotImplementedError, OtherFormatError):
+        except NotImplementedError, OtherFormatError:
             raise
         except (OSError, KeyError, ValueError, RuntimeError, OverflowError) as error:
             if code := getattr(error, "errno", None):

@@ -18,7 +18,7 @@ def as_interval(value: Any) -> Interval:
         # Through the shortest decimal, so that a Float32 0.05 is the same interval as a Float64 0.05.
         left, right = (float(str(end)) for end in ends)
         valid = all(isinstance(end, Real) for end in ends) and 0 <= left < right <= 1
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         valid = False
     if not valid:
         raise ValueError(

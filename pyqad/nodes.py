@@ -37,7 +37,7 @@ class Node:
         The nodes right below it.
     """
 
-    def __init__(self, children: tuple["Node", ...], **settings: Any) -> None:
+    def __init__(self, children: tuple[Node, ...], **settings: Any) -> None:
         if not children and not isinstance(self, Leaf):
             raise ValueError(f"a {type(self).__name__} needs at least one child")
         for child in children:
@@ -69,7 +69,7 @@ class Node:
     def _blueprint(self, children: tuple[int, ...]) -> Blueprint:
         raise NotImplementedError
 
-    def _in_order(self, order: dict["Node", int]) -> dict["Node", int]:
+    def _in_order(self, order: dict[Node, int]) -> dict[Node, int]:
         if self not in order:
             for child in self.children:
                 child._in_order(order)

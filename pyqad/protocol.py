@@ -5,7 +5,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from time import perf_counter
-from typing import Any, NamedTuple, Protocol, Self, TypeVar, runtime_checkable
+from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,7 +45,6 @@ class Detector(Protocol):
 
 Factory = Callable[..., Detector]
 Space = Mapping[str, Sequence[Any]]  # the values that a search may give each hyperparameter
-D = TypeVar("D", bound=Detector)
 # With device="auto", work that takes one core less than this stays on the CPU. Starting a GPU takes about as long.
 GPU_PAYS_SECONDS = 3.0
 
@@ -103,7 +102,7 @@ def _stacks_its_own_fit(kind: Any) -> bool:
     return "fit_stack" in vars(owner)
 
 
-def fit_many(detectors: Sequence[D], Xs: Sequence[Any], X_vals: Sequence[Any] | None = None) -> list[D]:
+def fit_many[D: Detector](detectors: Sequence[D], Xs: Sequence[Any], X_vals: Sequence[Any] | None = None) -> list[D]:
     """Fit many detectors at once. Those whose models have the same shape train as one stack, which is far faster.
 
     A fit that diverges or runs out of memory fails alone: a warning gives the reason, and so does any use of that

@@ -33,7 +33,7 @@ class Pairs(NamedTuple):
     differences: NDArray  # (pairs, 4 * terms)
 
     @classmethod
-    def of(cls, split: Split) -> "Pairs":
+    def of(cls, split: Split) -> Pairs:
         split, rng = split.standardised(), np.random.default_rng(0)
         evidence = pyqad.AutoDetector(random_state=0).fit(split.train.X, X_val=split.train.X[:1]).evidence_
         terms, smoothness = evidence.terms(split.test.X)[:, 1:], evidence.standards.smoothness

@@ -73,14 +73,14 @@ def split_names(lists: Iterable[str], columns: Collection[str]) -> list[str]:
     return [name for text in lists for name in ([text] if text in columns else text.split(",")) if name]
 
 
-def table_file(path: Path, options: dict[str, Any]) -> "TableFile":
+def table_file(path: Path, options: dict[str, Any]) -> TableFile:
     """Make the reader of a table's file, and remove from `options` those that it takes."""
     from pyqad.tables.io.reading import TableFile
 
     return TableFile(path, **{name: options.pop(name) for name in ("sheet", "header", "separator", "encoding")})
 
 
-def opened(model: Path, table: Path, options: dict[str, Any]) -> tuple["Scoring", "Chunks"]:
+def opened(model: Path, table: Path, options: dict[str, Any]) -> tuple[Scoring, Chunks]:
     """Load a model and prepare to read a table for it. The options that this takes are removed from `options`."""
     from pyqad.loading import load
     from pyqad.tables.scoring import Scoring

@@ -57,7 +57,7 @@ def run(folder: str, **options: Any) -> int:
 
 
 def print_ranks(
-    runs: "pd.DataFrame",
+    runs: pd.DataFrame,
     metric: str = "tst_auc",
     *,
     format: str = "text",

@@ -77,7 +77,7 @@ class Dataset:
             )
 
     @classmethod
-    def unlabelled(cls, name: str, X: ArrayLike, *, random_state: int = 0) -> "Dataset":
+    def unlabelled(cls, name: str, X: ArrayLike, *, random_state: int = 0) -> Dataset:
         """Make a data set from rows that have no labels, by adding as many artificial anomalies.
 
         Parameters

@@ -66,7 +66,7 @@ class Split:
         """A hash of all rows and labels."""
         return digest(*(array for part in self.parts for array in part))
 
-    def standardised(self) -> "Split":
+    def standardised(self) -> Split:
         """Return the split scaled by its training rows alone. Statistics of all the rows would leak the labels."""
         centre, scale = moments(self.train.X.astype(np.float64))
         return Split(*(Part(standardised(X, centre, scale), y) for X, y in self.parts))
@@ -85,7 +85,7 @@ class OneClassSet(Dataset):
     max_rows: int = ONE_CLASS_ROWS
 
     @classmethod
-    def of(cls, dataset: Dataset, max_rows: int) -> "OneClassSet":
+    def of(cls, dataset: Dataset, max_rows: int) -> OneClassSet:
         """Return the same rows, to be split in this way."""
         return cls(dataset.name, dataset.normal, dataset.anomalous, dataset.training_rows, max_rows)
 
@@ -161,4 +161,4 @@ def split_dataset(dataset: Dataset, seed: int, contamination: float = 0.0) -> Sp
         np.split(rng.permutation(rows), np.cumsum(counts[::-1]))[2::-1]
         for rows, counts in ((dataset.normal, normal_counts), (dataset.anomalous, anomaly_counts))
     ]
-    return Split(*map(_labelled, *classes))
+    return Split(*map(_labelled, *classes, strict=True))

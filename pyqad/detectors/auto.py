@@ -141,7 +141,7 @@ class AutoDetector(ValidatingDetector):
         return self
 
     @staticmethod
-    def fit_stack(detectors: Sequence["AutoDetector"], Xs: Sequence[Any], X_vals: Sequence[Any]) -> list[Outcome]:
+    def fit_stack(detectors: Sequence[AutoDetector], Xs: Sequence[Any], X_vals: Sequence[Any]) -> list[Outcome]:
         """Fit each detector on its table. The flows of all of them train in stacks."""
         outcomes = [attempt(each._start, X, X_val) for each, X, X_val in zip(detectors, Xs, X_vals, strict=True)]
         alike: dict[object, list[int]] = defaultdict(list)  # they differ only in the labels that they will get
@@ -198,7 +198,7 @@ class AutoDetector(ValidatingDetector):
         self._prepare_calibration(rows, memorised=visits * max(1, rows.train.shape[1] / WIDE_TABLE) >= VISITS)
         self.rows_ = self.calibrator_.rows or rows  # of a large table, only a sample is kept
 
-    def _take_fit_of(self, leader: "AutoDetector") -> None:
+    def _take_fit_of(self, leader: AutoDetector) -> None:
         for name in [name for name in vars(leader) if name.endswith("_")]:
             setattr(self, name, getattr(leader, name))
         self._mark_fitted()

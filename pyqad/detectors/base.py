@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from numbers import Integral, Number, Real
 from os import PathLike
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -480,12 +480,11 @@ class ValidatingDetector(OutlierDetector, ABC):
         return super()._fit_again(Xs, Xs[0][:1] if X_val is None else X_val)  # any X_val lets a whole table train
 
 
-T = TypeVar("T")
 REMEMBERED_QUERIES = 4  # a study scores three parts of a split, and a fit its held-out rows
 MAX_REMEMBERED_ROWS = 100_000
 
 
-class Memo(Generic[T]):
+class Memo[T]:
     """Answers a query once for all the detectors that share the work behind it."""
 
     def __init__(self) -> None:

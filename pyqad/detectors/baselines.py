@@ -38,7 +38,7 @@ class Baseline(OutlierDetector, ABC):
     """A classical detector. It standardises the columns, and trains on all of its rows."""
 
     @staticmethod
-    def fit_stack(detectors: Sequence["Baseline"], Xs: Sequence[Any], X_vals: Sequence[Any]) -> list[Outcome]:
+    def fit_stack(detectors: Sequence[Baseline], Xs: Sequence[Any], X_vals: Sequence[Any]) -> list[Outcome]:
         """Fit each detector on its table. Those on the same table share its scaling and its neighbour search."""
         tables: dict[tuple[int, int], ScaledRows] = {}
         return [attempt(each._fit_on, X, X_val, tables) for each, X, X_val in zip(detectors, Xs, X_vals, strict=True)]

@@ -113,7 +113,7 @@ class Fitted(Protocol):
     def _score_unit(self) -> float | None: ...
     def _score_rows(self, X: NDArray) -> NDArray: ...
     def _calibration_scores(self, X: NDArray, scores: NDArray) -> NDArray: ...
-    def _fit_again(self, Xs: Sequence[NDArray], X_val: NDArray | None) -> Sequence["Fitted"]: ...
+    def _fit_again(self, Xs: Sequence[NDArray], X_val: NDArray | None) -> Sequence[Fitted]: ...
 
 
 class Reference:
@@ -190,7 +190,7 @@ class Calibrator:
         places = np.where(np.isin(categories, large), large.searchsorted(categories), len(large))
         return [(np.flatnonzero(places == place), calibrations[place]) for place in np.unique(places)]
 
-    def renewed(self, model: Fitted, X: NDArray, measured: NDArray | None) -> "Calibrator":
+    def renewed(self, model: Fitted, X: NDArray, measured: NDArray | None) -> Calibrator:
         """A calibrator that ranks among these rows. Its fences take in both them and the training rows."""
         self.complete(model)
         X = thin(without_copies(X), MAX_RENEWING_ROWS)

@@ -32,7 +32,7 @@ class ForeignFactory:
         self.__signature__ = inspect.signature(kind)
         self.search_space = KNOWN_SPACES.get(kind.__name__, {}) if _is_pyod(kind) else {}
 
-    def __call__(self, **hyperparameters: Any) -> "ForeignDetector":
+    def __call__(self, **hyperparameters: Any) -> ForeignDetector:
         if "novelty" in self.__signature__.parameters:  # without it, LOF scores only its training rows
             hyperparameters.setdefault("novelty", True)
         return ForeignDetector(self.kind(**hyperparameters))

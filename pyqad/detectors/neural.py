@@ -1,7 +1,5 @@
 """The detectors that train in stacks: their shared hyperparameters, and the way from tables to stacks and back."""
 
-from __future__ import annotations
-
 import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
@@ -9,7 +7,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from numbers import Integral, Real
 from time import perf_counter
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -41,7 +39,6 @@ from pyqad.training.loop import train
 from pyqad.training.members import Member, Recipe, Shape
 from pyqad.training.schedule import Work, run_all
 
-A = TypeVar("A", bound=Architecture)
 ACTIVATION = StrOptions(set(ACTIVATIONS))
 DEGREES_OF_FREEDOM = 5  # of the reference density, whose tails must be heavy for the ratio to fall far from the data
 AFTER_TRAINING = {"alpha", "reference", "reference_power", "jacobian"}  # the parameters that training does not read
@@ -216,7 +213,7 @@ class NeuralDetector(ValidatingDetector, ABC):
         self.set_model_state(state, self.n_features_in_)
         self.history_ = unnest("history", state)
 
-    def _architecture_from_fields(self, kind: type[A], **derived: Any) -> A:
+    def _architecture_from_fields[A: Architecture](self, kind: type[A], **derived: Any) -> A:
         """Make an architecture. Each field that is not given in `derived` takes the hyperparameter of the same name."""
         return kind(**{f.name: getattr(self, f.name) for f in fields(kind) if f.name not in derived}, **derived)
 

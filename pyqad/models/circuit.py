@@ -32,7 +32,7 @@ class Blueprint(NamedTuple):
 class Frame:
     """Rows in the coordinates that the transformations above a unit have given them."""
 
-    units: Sequence["Unit"]
+    units: Sequence[Unit]
     x: Tensor
     scope: Scope
     purpose: Literal["score", "validate", "calibrate"] = "score"
@@ -50,7 +50,7 @@ class Frame:
     def columns(self, scope: Scope) -> Tensor:
         return self.x if scope == self.scope else torch.stack([self.x[:, self.scope.index(f)] for f in scope], 1)
 
-    def below(self, z: Tensor, scope: Scope) -> "Frame":
+    def below(self, z: Tensor, scope: Scope) -> Frame:
         return Frame(self.units, z, scope, self.purpose, unsettled=self.unsettled)
 
 
@@ -69,11 +69,11 @@ class Unit(nn.Module, ABC):
         return self.gaussians(frame.units).marginal(frame.columns(seen), [self.scope.index(f) for f in seen])
 
     @abstractmethod
-    def gaussians(self, units: Sequence["Unit"]) -> Gaussians:
+    def gaussians(self, units: Sequence[Unit]) -> Gaussians:
         """One member as a Gaussian mixture."""
 
     @abstractmethod
-    def sample(self, units: Sequence["Unit"], noise: Tensor, rng: np.random.Generator) -> Tensor:
+    def sample(self, units: Sequence[Unit], noise: Tensor, rng: np.random.Generator) -> Tensor:
         """One member's draws from standard normal noise, both (scope, rows)."""
 
 

@@ -18,13 +18,13 @@ class Gaussians(NamedTuple):
     factors: Tensor  # (components, features, features); the covariance is F Fᵀ
 
     @staticmethod
-    def mixed(parts: Sequence["Gaussians"], log_shares: Tensor) -> "Gaussians":
+    def mixed(parts: Sequence[Gaussians], log_shares: Tensor) -> Gaussians:
         _require_room(sum(len(part.means) for part in parts), parts[0].means.shape[1])
         weighted = [part._replace(log_weights=part.log_weights + s) for part, s in zip(parts, log_shares, strict=True)]
         return Gaussians(*(torch.cat(field) for field in zip(*weighted, strict=True)))
 
     @staticmethod
-    def independent(parts: Sequence["Gaussians"], places: Sequence[list[int]]) -> "Gaussians":
+    def independent(parts: Sequence[Gaussians], places: Sequence[list[int]]) -> Gaussians:
         """The product of mixtures over the disjoint features `places`."""
         counts, features = [len(part.means) for part in parts], sum(map(len, places))
         total = math.prod(counts)
@@ -37,7 +37,7 @@ class Gaussians(NamedTuple):
             factors[:, torch.tensor(own)[:, None], torch.tensor(own)] = part.factors[picks]
         return Gaussians(log_weights, means, factors)
 
-    def pulled_back(self, log_shares: Tensor, matrices: Tensor, offsets: Tensor) -> "Gaussians":
+    def pulled_back(self, log_shares: Tensor, matrices: Tensor, offsets: Tensor) -> Gaussians:
         """The distribution of x, if A x + b follows this mixture for a map drawn by `log_shares`."""
         _require_room(len(matrices) * len(self.means), matrices.shape[1])
         inverses = matrices.inverse()[:, None]

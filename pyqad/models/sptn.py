@@ -80,7 +80,7 @@ class Level(nn.Module):
 
 
 class Levels(nn.Module):
-    def __init__(self, layout: "Layout", x: Tensor, rng: np.random.Generator) -> None:
+    def __init__(self, layout: Layout, x: Tensor, rng: np.random.Generator) -> None:
         super().__init__()
         features = len(x)
         levels = [Level(torch.zeros(1, 1, features), 1, rng, last=False)] if layout.firstdense else []

@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -21,7 +21,6 @@ from pyqad.store.pieces import PATTERN, Columns, as_texts, concatenated, read_re
 from pyqad.store.plans import PlannedRun, read_plans, with_ages
 from pyqad.store.reading import listed, patiently, read_files
 
-T = TypeVar("T")
 DAMAGED_SUFFIX = ".damaged"
 ALWAYS_MERGED_BYTES = 1 << 20  # a smaller file takes part in every merge
 MERGE_BELOW_BYTES = 32 << 20  # a larger file is never merged
@@ -154,7 +153,7 @@ class Store:
         self.folder.mkdir(parents=True, exist_ok=True)
         self._unmerged = 0
 
-    def __enter__(self) -> "Store":
+    def __enter__(self) -> Store:
         return self
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
@@ -231,7 +230,7 @@ class Store:
                 patiently(partial(Path.unlink, missing_ok=True), path)
 
 
-def _read_all(folder: Path, read: Callable[[Path], T], *, set_aside: bool = False) -> list[T]:
+def _read_all[T](folder: Path, read: Callable[[Path], T], *, set_aside: bool = False) -> list[T]:
     pieces, damaged = read_files(folder, PATTERN, read)
     for path, error in damaged.items():
         if isinstance(error, OtherFormatError):

@@ -63,7 +63,9 @@ def read_records(path: Path, run_ids: frozenset[str] | None = None) -> list[Reco
         if not wanted:
             return []
         rows = zip(*(decoded(column[wanted]) for column in table.values()), strict=True)
-        return list(map(Record, (dict(zip(table, row, strict=True)) for row in rows), _read_vectors(file, wanted)))
+        return list(
+            map(Record, (dict(zip(table, row, strict=True)) for row in rows), _read_vectors(file, wanted), strict=True)
+        )
 
 
 def _table(file: h5py.File) -> Columns:

@@ -40,7 +40,7 @@ class PlannedRun(NamedTuple):
     definition: str
 
     @classmethod
-    def of(cls, identity: Identity) -> "PlannedRun":
+    def of(cls, identity: Identity) -> PlannedRun:
         """Return the row for the run with this identity."""
         return cls(*(getattr(identity, name) for name in cls._fields))
 

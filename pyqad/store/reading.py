@@ -6,15 +6,13 @@ import os
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
 
 from pyqad.files import DamagedFileError
 
-T = TypeVar("T")
 PAUSES = (0.0, 0.01, 0.05, 0.2, 0.5, 1.0)  # the seconds to wait before each new attempt after a stale handle
 
 
-def patiently(action: Callable[[Path], T], path: Path) -> T:
+def patiently[T](action: Callable[[Path], T], path: Path) -> T:
     """Call `action` on the path, and again while NFS reports a stale handle.
 
     A stale handle means that another machine has removed the file. A new attempt looks the name up again, and so
@@ -34,12 +32,12 @@ def listed(folder: Path, pattern: str) -> list[Path]:
     """List the matching files. Unlike `Path.glob`, this never takes a folder that it cannot read for an empty one."""
     try:
         names = patiently(os.listdir, folder)
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         raise FileNotFoundError(f"there is no results folder at {folder}") from None
     return [folder / name for name in sorted(fnmatch.filter(names, pattern))]
 
 
-def read_files(
+def read_files[T](
     folder: Path, pattern: str, read: Callable[[Path], T]
 ) -> tuple[dict[Path, T], dict[Path, DamagedFileError]]:
     """Read all matching files, and return what the healthy ones hold and what is wrong with the damaged ones.
@@ -63,7 +61,7 @@ def read_files(
     return contents, damaged
 
 
-def _read_twice(read: Callable[[Path], T], path: Path) -> T:
+def _read_twice[T](read: Callable[[Path], T], path: Path) -> T:
     """Read a file again if it looks damaged. Real damage shows twice, but a change during the reading does not."""
     try:
         return patiently(read, path)

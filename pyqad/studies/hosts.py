@@ -41,7 +41,7 @@ class Host(Protocol):
     def splits(self, dataset: Any, seeds: Sequence[int], contamination: float) -> list[Split]:
         """Return a split for each seed. The data set is one of those that `datasets` has returned."""
 
-    def run(self, tasks: Sequence[Task], devices: Sequence[str]) -> Generator[list[Record], None, None]:
+    def run(self, tasks: Sequence[Task], devices: Sequence[str]) -> Generator[list[Record]]:
         """Do the tasks with one worker for each of the devices, and yield the records as whole tasks finish."""
 
 
@@ -50,7 +50,7 @@ class WorkerPool(Protocol):
 
     def run(
         self, tasks: Sequence[Task], devices: Sequence[str], datasets: Mapping[str, Dataset]
-    ) -> Generator[list[Record], None, None]:
+    ) -> Generator[list[Record]]:
         """Yield records as whole tasks finish. `datasets` holds, by digest, the data sets that recipes refer to."""
 
     def close(self) -> None:
@@ -85,7 +85,7 @@ class BuiltinHost:
         self._datasets[dataset.digest] = dataset
         return [cast(Split, SplitRecipe.of(dataset, seed, contamination)) for seed in seeds]
 
-    def run(self, tasks: Sequence[Task], devices: Sequence[str]) -> Generator[list[Record], None, None]:
+    def run(self, tasks: Sequence[Task], devices: Sequence[str]) -> Generator[list[Record]]:
         return self._workers.run(tasks, devices, self._datasets)
 
 
@@ -108,7 +108,7 @@ class SplitRecipe:
     nbytes: int
 
     @classmethod
-    def of(cls, dataset: Dataset, seed: int, contamination: float) -> "SplitRecipe":
+    def of(cls, dataset: Dataset, seed: int, contamination: float) -> SplitRecipe:
         """Make the split once in order to describe it, and let its rows go."""
         split = split_dataset(dataset, seed, contamination).standardised()
         return cls(seed, contamination, split.digest, split.training_shape, split.nbytes)

@@ -113,7 +113,7 @@ class Cells:
             series = series.sparse.to_dense() if isinstance(series.dtype, pd.SparseDtype) else series
             try:
                 columns.append(pa.array(series, from_pandas=True))
-            except (pa.ArrowException, OverflowError, TypeError):  # the column mixes Python types
+            except pa.ArrowException, OverflowError, TypeError:  # the column mixes Python types
                 objects, absent = series.to_numpy(object), series.isna().to_numpy()
                 columns.append(pa.array(list(map(str, objects)), pa.string(), mask=absent))
                 origins = np.zeros(frame.shape, np.int8) if origins is None else origins

@@ -158,7 +158,7 @@ class TableDetector(ValidatingDetector):
         return self
 
     @staticmethod
-    def fit_stack(detectors: Sequence["TableDetector"], Xs: Sequence[Any], X_vals: Sequence[Any]) -> list[Outcome]:
+    def fit_stack(detectors: Sequence[TableDetector], Xs: Sequence[Any], X_vals: Sequence[Any]) -> list[Outcome]:
         """Fit several detectors, training their inner detectors together. `pyqad.fit_many` calls this.
 
         Parameters

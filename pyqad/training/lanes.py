@@ -8,8 +8,7 @@ import gc
 import time
 import warnings
 from collections.abc import Callable, Generator, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from typing import TypeVar
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
 from numpy.typing import NDArray
@@ -18,8 +17,7 @@ from torch import Tensor
 from pyqad.errors import RecordingError, describe, is_lack_of_memory
 from pyqad.training.cpu import fast_arithmetic
 
-T = TypeVar("T")
-Waiting = Generator[Callable[[], bool], None, T]  # yields a test of whether it can go on
+type Waiting[T] = Generator[Callable[[], bool], None, T]  # yields a test of whether it can go on
 Kernels = Callable[[], Tensor]  # launches the same kernels every time, on tensors that outlive it
 
 
@@ -97,32 +95,17 @@ class CudaLane(Lane):
         yield previous.query
 
     def record(self, kernels: Kernels) -> tuple[Tensor, Callable[[], object]]:
-        pool = self._latest.pool() if self._latest else torch.cuda.graph_pool_handle()
-        graph = torch.cuda.CUDAGraph()
+        graph, pool = torch.cuda.CUDAGraph(), self._latest.pool() if self._latest else None
         # torch.cuda.graph would wait for all lanes and empty the cache.
         with _no_garbage_collection():
             graph.capture_begin(pool, capture_error_mode="thread_local")
             try:
                 result = kernels()
             finally:
-                self._end_capture(graph, pool)
+                graph.capture_end()
         self._latest = graph
         graph.replay()
         return result, graph.replay
-
-    def _end_capture(self, graph: torch.cuda.CUDAGraph, pool: tuple[int, int]) -> None:
-        try:
-            graph.capture_end()
-        except RuntimeError:
-            # PyTorch 2.11 raises before it has told its allocator and its random generator that the capture is over.
-            with suppress(RuntimeError):
-                torch._C._cuda_endAllocateToPool(self.stream.device_index, pool)
-                torch._C._cuda_releasePool(self.stream.device_index, pool)
-            self._latest, sound = None, torch.cuda.CUDAGraph()
-            sound.capture_begin(capture_error_mode="thread_local")
-            torch.zeros(1, device=self.stream.device)
-            sound.capture_end()
-            raise
 
 
 @contextmanager

@@ -49,7 +49,7 @@ class Recipe:
         """Members that agree in these can share one call of the optimiser."""
         return self.lr, self.wreg, self.anneals
 
-    def for_pretraining(self) -> "Recipe":
+    def for_pretraining(self) -> Recipe:
         """Return the plain recipe with which a part of the model trains first."""
         return Recipe(self.pretraining_lr or self.lr, self.wreg)
 

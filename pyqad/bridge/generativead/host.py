@@ -70,7 +70,7 @@ class GenerativeADHost:
         source = dataset if isinstance(dataset, Dataset) else dataset.name
         return [self.library.load_data(source, seed, contamination, self.scaling) for seed in seeds]
 
-    def run(self, tasks: Sequence[Task], devices: Sequence[str]) -> Generator[list[Record], None, None]:
+    def run(self, tasks: Sequence[Task], devices: Sequence[str]) -> Generator[list[Record]]:
         natives = [task for task in tasks if isinstance(task.model.factory, NativeFactory)]
         ours = [task for task in tasks if not isinstance(task.model.factory, NativeFactory)]
         identities = {run.identity.run_id: run.identity for task in tasks for run in task.runs}

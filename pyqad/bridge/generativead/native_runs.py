@@ -129,7 +129,7 @@ class JuliaWorkers:
 
     def run(
         self, queues: Sequence[deque[NativeFit]], count: int, do: Callable[[NativeFit, GenerativeAD], list[Record]]
-    ) -> Generator[list[Record], None, None]:
+    ) -> Generator[list[Record]]:
         """Call `do` for each fit on one of at most `count` Julias, and yield the records as the fits finish."""
         library, left = self._sessions[0], sum(map(len, queues))
         running = sum(session.is_loaded for session in self._sessions)

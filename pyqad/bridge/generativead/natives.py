@@ -64,7 +64,7 @@ class Stage(NamedTuple):
     two_stage: bool
 
     @classmethod
-    def load(cls, library: GenerativeAD, name: str, prefix: str = "") -> "Stage":
+    def load(cls, library: GenerativeAD, name: str, prefix: str = "") -> Stage:
         """Have Julia load the script with this name."""
         if not library.contents["scripts"][name]:
             raise ValueError(

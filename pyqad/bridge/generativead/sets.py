@@ -40,7 +40,7 @@ class UpstreamSet:
     protocol: str = ""
 
     @classmethod
-    def named(cls, name: str) -> "UpstreamSet":
+    def named(cls, name: str) -> UpstreamSet:
         """Return the one set with this name."""
         first, *others = image_sets(name) or [cls(name)]
         if others:

@@ -47,7 +47,7 @@ class JuliaProcess:
             reply = wire.receive(self._read)
             self._show_output()
             return reply
-        except (EOFError, BrokenPipeError):
+        except EOFError, BrokenPipeError:
             raise JuliaError(self._report_death()) from None
         except BaseException:  # after Ctrl-C, the reply that is still to come would be taken for the next one
             self.close()

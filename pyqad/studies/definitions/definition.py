@@ -47,7 +47,7 @@ class CodeCheck(NamedTuple):
     digest: str
 
     @classmethod
-    def of(cls, names: Sequence[Name] | None, packages: Sequence[str], sent: Any = None) -> "CodeCheck":
+    def of(cls, names: Sequence[Name] | None, packages: Sequence[str], sent: Any = None) -> CodeCheck:
         """Take the hash in this process. `sent` holds the parts of the model, for the case that `names` is None."""
         subject = sent if names is None else [_imported(*name) for name in names]
         return cls(names, packages, digest(Fingerprint(subject).digest, list(map(release_of, packages)), REVISIONS))
@@ -147,7 +147,7 @@ def own_copy(value: Any) -> Any:
     """Copy a value of a search space for one run, since a fit may train or change an object that it is given."""
     try:
         return value if _is_network(value) else deepcopy(value)
-    except (TypeError, RuntimeError):  # it holds something that cannot be copied, such as a lock
+    except TypeError, RuntimeError:  # it holds something that cannot be copied, such as a lock
         return value
 
 

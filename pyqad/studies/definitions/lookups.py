@@ -85,7 +85,7 @@ def _source_files(name: str) -> list[Path]:
 def _parsed(path: Path) -> ast.AST:
     try:
         return ast.parse(path.read_bytes())
-    except (OSError, SyntaxError, ValueError):  # a run that needs this file will say what is wrong with it
+    except OSError, SyntaxError, ValueError:  # a run that needs this file will say what is wrong with it
         return ast.parse("")
 
 

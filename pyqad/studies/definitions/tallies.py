@@ -20,7 +20,7 @@ def tallies_in(filename: str, functions: Set[str]) -> set[str]:
     linecache.checkcache(filename)
     try:
         tree = ast.parse("".join(linecache.getlines(filename)))
-    except (SyntaxError, ValueError):  # the file is being edited
+    except SyntaxError, ValueError:  # the file is being edited
         return set()
     empty: set[str] = set()
     filled: set[str] = set()

@@ -88,7 +88,7 @@ def _listen(requests: BinaryIO, inbox: SimpleQueue[Any]) -> None:
 if __name__ == "__main__":
     try:
         serve()
-    except (BrokenPipeError, SystemExit):
+    except BrokenPipeError, SystemExit:
         pass
     except BaseException as fault:
         sys.excepthook(type(fault), fault, fault.__traceback__)

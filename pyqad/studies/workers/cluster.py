@@ -47,7 +47,7 @@ class DaskWorkers:
 
     def run(
         self, tasks: Sequence[Task], devices: Sequence[str], datasets: Mapping[str, Dataset]
-    ) -> Generator[list[Record], None, None]:
+    ) -> Generator[list[Record]]:
         """Yield records as whole tasks finish. A task whose Dask worker is lost is submitted again."""
         client = self._client or self._connect(datasets)
         running: dict[Future, Task] = {}

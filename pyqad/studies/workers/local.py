@@ -53,7 +53,7 @@ class LocalWorkers:
 
     def run(
         self, tasks: Sequence[Task], devices: Sequence[str], datasets: Mapping[str, Dataset]
-    ) -> Generator[list[Record], None, None]:
+    ) -> Generator[list[Record]]:
         """Yield records as whole tasks finish. `datasets` holds, by digest, the data sets that recipes refer to."""
         if len(devices) == 1 and not any(task.imposed_limit for task in tasks):
             splits = SplitMaker()
@@ -84,7 +84,7 @@ class LocalWorkers:
 
     def _in_parallel(
         self, tasks: Sequence[Task], devices: Sequence[str], datasets: Mapping[str, Dataset]
-    ) -> Generator[list[tuple[Task, TaskResult]], None, None]:
+    ) -> Generator[list[tuple[Task, TaskResult]]]:
         """Yield, batch by batch, all the tasks that have finished since the last batch.
 
         The workers never wait for the store. If storing falls behind, the batches grow until it catches up.

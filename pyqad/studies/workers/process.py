@@ -57,7 +57,7 @@ class PackedTask(NamedTuple):
     seconds: float | None
 
     @classmethod
-    def of(cls, task: Task) -> "PackedTask":
+    def of(cls, task: Task) -> PackedTask:
         """Pack a task, or raise ValueError if its model cannot be pickled."""
         limit = task.imposed_limit
         seconds = limit and min(limit * len(task.runs) + GRACE_SECONDS, threading.TIMEOUT_MAX)

@@ -152,7 +152,7 @@ class TableFile:
             yield records
 
     @cached_property
-    def _pipe(self) -> "_Spool":
+    def _pipe(self) -> _Spool:
         return _Spool(self.path)
 
     @contextmanager

@@ -118,7 +118,7 @@ def as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """Return a column of any type as text."""
     try:
         return column.cast(pa.large_string())
-    except (pa.ArrowNotImplementedError, pa.ArrowInvalid):  # lists, records and raw bytes
+    except pa.ArrowNotImplementedError, pa.ArrowInvalid:  # lists, records and raw bytes
         return pa.chunked_array([[None if v is None else str(v) for v in column.to_pylist()]], pa.large_string())
 
 
