@@ -70,7 +70,8 @@ def test_the_metrics_for_a_current_julia_are_the_pinned_ones(julia, reference_fo
     printed = run(julia_command(require(julia), "-e", FIGURES, PACKAGE / "src/upstream/pinned_metrics.jl", file.name))
     for case, line in zip(cases, printed.splitlines(), strict=True):
         if "error" in case:
-            assert line.split()[:4] == case["error"].split()[:4], case["name"]
+            cause = "infinite scores" if np.isinf(np.array(case["scores"], float)).any() else "a curve needs both"
+            assert line.startswith(f"ArgumentError: {cause}"), case["name"]
         else:
             expected = [float(case["metrics"][name]) for name in ("auc", "auprc", "tpr_5", "f1_5")]
             np.testing.assert_allclose(np.array(line.split(), float), expected, rtol=1e-12, err_msg=case["name"])

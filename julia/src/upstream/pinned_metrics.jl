@@ -70,10 +70,11 @@ end
 "Count the flagged rows at each threshold. From `CURVE_POINTS` rows on, `sample` chooses the thresholds."
 function curve(sample, labels, scores)
     classes = by_class(labels, scores)
-    any(isempty, classes) && throw(ArgumentError("Only one class present in the labels."))
+    any(isempty, classes) && throw(ArgumentError("a curve needs both anomalies and normal rows"))
     thresholds = length(scores) < CURVE_POINTS ? quantile_thresholds(sort(scores)) : sample(classes...)
-    issorted(thresholds) || issorted(thresholds; rev=true) ||
-        throw(ArgumentError("Thresholds must be sorted, which infinite scores prevent."))
+    # A quantile beside an infinite score can be NaN. The pinned library then fails, unless all of those come last.
+    is_monotone = issorted(thresholds) || issorted(reverse(thresholds))
+    is_monotone || throw(ArgumentError("infinite scores leave a curve without an order of its points"))
     # Unlike `>=`, the search ranks -0.0 below 0.0, as the pinned curves do.
     flagged(class, threshold) = length(class) + 1 - searchsortedfirst(class, threshold)
     [ConfusionMatrix(length.(classes)..., flagged.(classes, threshold)...) for threshold in thresholds]
