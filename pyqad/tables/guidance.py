@@ -79,12 +79,12 @@ class Guide:
         # A number's term changes little from one bin to the next, so its bins share their weights.
         near = np.exp(-np.square(np.arange(BINS + 1) - np.arange(BINS + 1)[:, None]) / 12) / 1.5
         blocks = [
-            sparse.block_diag([[[1.0]], near]) if measured else sparse.eye_array(size)
+            sparse.block_diag([sparse.eye_array(1), near]) if measured else sparse.eye_array(size)
             for size, measured in zip(self.sizes, self.measured, strict=True)
         ]
         basis = sparse.block_diag(blocks, "csr")
         balance = np.where(y, 1, min(1, 4 * y.sum() / (1 - y).sum()))
-        odds = basis @ LogisticRegression(C=0.3, max_iter=300).fit(hits @ basis, y, balance).coef_[0]
+        odds = basis @ LogisticRegression(alpha=1 / 0.3, max_iter=300).fit(hits @ basis, y, balance).coef_[0]
         # The trees have a number's bins in their order, and the categories in the order of their terms.
         keys = np.where(np.repeat(self.measured, self.sizes), np.arange(count) - np.repeat(starts, self.sizes), odds)
         keys = keys.astype(np.float32)

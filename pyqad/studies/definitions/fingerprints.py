@@ -220,7 +220,7 @@ class _Walk:
             return self._own(value, name)
         for base in getattr(value, "__mro__", [value]):
             self._use_package(_module_of(base))
-        if isinstance(value, FunctionType) and "<locals>" in value.__code__.co_qualname:
+        if isinstance(value, FunctionType) and ("<locals>" in value.__code__.co_qualname or value.__closure__):
             # What a library's decorator returns holds the decorated function and the decorator's arguments.
             return module, value.__code__.co_qualname, self.describe(value.__closure__)
         return module, name

@@ -103,7 +103,7 @@ def _matlab_arrays(path: Path) -> Arrays:
                 X, y = _rows_and_labels(_variables(file), lambda name: _hdf5_array(file[name]))
         else:
             with path.open("rb") as stream:
-                variables = loadmat(stream)
+                variables = loadmat(stream, spmatrix=False)
             X, y = _rows_and_labels(_variables(variables), variables.__getitem__)
     except (MatReadError, OSError, IndexError, TypeError) as error:
         raise ValueError(f"it is damaged, or is no MATLAB file ({error})") from error
