@@ -27,15 +27,15 @@ TIMINGS = """
 using PyQAD
 median(values) = sort(values)[(end+1)÷2]
 model = PyQAD.Model("bridge:TimedMAF")
-lengths = ("early stopping" => (), "2,000 steps" => (max_iter=2000, patience=nothing))
+lengths = ("the defaults" => (), "early stopping" => (patience=20,))
 for rows in (500, 5000), (steps, options) in lengths
     data = map(count -> (randn(Float32, 13, count), zeros(count)), (rows, rows ÷ 3))
-    fits = map(0:7) do seed
+    fits = map(0:11) do seed
         # The constructor also asks Python, so it counts.
         outside = @elapsed info = PyQAD.fit!(PyQAD.Model("bridge:TimedMAF"; random_state=seed, options...), data)
         global model = info.model
         outside, only(info.history[:seconds])
-    end[2:end]
+    end[2:end]  # the first fit also starts Python and compiles Julia's side
     added, inside = median([outside - inside for (outside, inside) in fits]), median(last.(fits))
     println(rpad("fit, $rows × 13, $steps:", 34), "$(round(inside; digits=2)) s in the detector; the bridge adds ",
         "$(round(1e3added; digits=1)) ms, or $(round(100added / inside; digits=2))%")

@@ -40,9 +40,16 @@ def from_bytes(data: bytes, *, device: str = "auto", factory: Factory | None = N
 def _restored(source: Path | io.BytesIO, device: str, factory: Factory | None) -> Any:
     stored = model_files.read(source)
     with model_files.as_damage(source):
-        header, state = migrated(*stored)
-        detector = _build(header, device, factory)
-        detector.set_state(state)
+        return from_contents(*stored, device=device, factory=factory)
+
+
+def from_contents(
+    version: int, header: dict[str, Any], state: model_files.State, *, device: str, factory: Factory | None
+) -> Any:
+    """Make a detector of the header and the state that a model file of this version holds."""
+    header, state = migrated(version, header, state)
+    detector = _build(header, device, factory)
+    detector.set_state(state)
     return detector
 
 

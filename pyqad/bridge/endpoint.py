@@ -5,6 +5,8 @@ a model, its token arrives with the next request, in the list `dropped`.
 """
 
 import inspect
+import io
+import json
 import os
 import secrets
 import sys
@@ -13,12 +15,15 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from pyqad import __version__, loading
 from pyqad.bridge.transport import Message
-from pyqad.bridge.transport.wire import plain
+from pyqad.bridge.transport.wire import plain, receive, send
 from pyqad.detectors import model_files
+from pyqad.digests import exact_json
+from pyqad.files import DamagedFileError
 from pyqad.protocol import Detector, checked_scores, fit_each, handed_over, history_of, show_anomalies, summary_of
 from pyqad.registry import find_factory, registered_name, takes
 
@@ -29,6 +34,7 @@ OUR_NAMES = {"batch_size": "batchsize", "lr_svdd": "lr", "iters": "max_iter", "c
 # The script of SPTN samples these from one value each. Our SPTN has no choice of either: its maps are affine, and it
 # makes its rotations of reflections.
 FIXED_IN_SPTN = {"activation": "identity", "unitary": "butterfly"}
+HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
 OBJECTS: dict[str, Any] = {}
 
@@ -81,9 +87,11 @@ def score(token: str, X: NDArray) -> NDArray | None:
 
 
 def restore(model: str, parameters: Mapping[str, Any], state: NDArray) -> str:
-    """Rebuild a detector from the state that `fit` gave to Julia, and return its new token."""
-    device = parameters.get("device", "auto")
-    return keep(loading.from_bytes(state.tobytes(), device=device, factory=_bound(model, parameters)))
+    """Rebuild a detector from the state that `fit` gave to Julia, or from a model file, and return its new token."""
+    data, device, factory = state.tobytes(), parameters.get("device", "auto"), _bound(model, parameters)
+    if data.startswith(HDF5_SIGNATURE):
+        return keep(loading.from_bytes(data, device=device, factory=factory))
+    return keep(loading.from_contents(*_unpacked(data), device=device, factory=factory))
 
 
 def save(token: str, path: str) -> bool | None:
@@ -126,8 +134,30 @@ def _bound(model: str, parameters: Mapping[str, Any]) -> partial[Detector]:
 
 
 def _described(detector: Detector) -> Message:
-    state = model_files.to_bytes(detector, calibrate=False) if model_files.can_be_saved(detector) else b""
+    state = _packed(detector) if model_files.can_be_saved(detector) else b""
     return summary_of(detector) | {"history": history_of(detector), "state": state}
+
+
+def _packed(detector: Detector) -> bytes:
+    """Return what a model file would hold, as one message. Every fit pays for this, and HDF5 is ten times slower."""
+    header, state = model_files.contents(detector, calibrate=False)
+    arrays = {name: (array.dtype.str, array.tobytes()) for name, array in state.items()}
+    send(stream := io.BytesIO(), plain({"version": model_files.VERSION, "header": exact_json(header), "state": arrays}))
+    return stream.getvalue()
+
+
+def _unpacked(data: bytes) -> tuple[int, dict[str, Any], model_files.State]:
+    try:
+        message = receive(io.BytesIO(data).read)
+    except EOFError, ConnectionError:
+        raise DamagedFileError("the state of this model is damaged; fit it again") from None
+    if (version := message["version"]) > model_files.VERSION:
+        raise NotImplementedError(
+            f"this model has format version {version}, beyond {model_files.VERSION}; upgrade pyqad"
+        )
+    header = json.loads(message["header"])
+    arrays = {name: np.frombuffer(raw, dtype) for name, (dtype, raw) in message["state"].items()}
+    return version, header, {name: arrays[name].reshape(shape) for name, shape in header["shapes"].items()}
 
 
 def keep(value: Any) -> str:

@@ -49,19 +49,30 @@ def can_be_saved(detector: Any) -> bool:
     return callable(getattr(detector, "get_state", None))
 
 
-def to_bytes(detector: Any, *, calibrate: bool = True) -> bytes:
-    """Without `calibrate`, a calibration that is not made yet is left so, and its rows are stored in its place."""
+def contents(detector: Any, *, calibrate: bool = True) -> tuple[dict[str, Any], State]:
+    """Return the header and the state that a model file holds.
+
+    Without `calibrate`, a calibration that is not made yet is left so, and its rows are stored in its place.
+    """
     if not can_be_saved(detector):
         raise TypeError(f"{type(detector).__name__} cannot be saved: it needs get_state() and set_state(state)")
     if calibrate and hasattr(detector, "calibrator_"):
         detector.calibrate()
     state = {name: np.asarray(value) for name, value in detector.get_state().items()}
-    header = _recipe(detector) | {"shapes": {name: array.shape for name, array in state.items()}}
+    for name, array in state.items():
+        if array.dtype.kind not in "biufU":
+            raise TypeError(f"the state's {name!r} must be an array of numbers or text; got dtype {array.dtype}")
+    return _recipe(detector) | {"shapes": {name: array.shape for name, array in state.items()}}, state
+
+
+def to_bytes(detector: Any, *, calibrate: bool = True) -> bytes:
+    """Return the model file that holds a detector's `contents`."""
+    header, state = contents(detector, calibrate=calibrate)
 
     def fill(file: h5py.File) -> None:
         write_vector(file, "header", np.frombuffer(exact_json(header).encode(), np.uint8))
         for name, array in state.items():
-            write_vector(file, f"state/{name}", _stored(name, array).ravel())
+            write_vector(file, f"state/{name}", _stored(array).ravel())
 
     return hdf5_image(FORMAT, VERSION, fill)
 
@@ -111,7 +122,5 @@ def _vector(file: h5py.File, name: str) -> NDArray:
     return np.strings.decode(data[()]) if data.dtype.kind == "S" else data[()]
 
 
-def _stored(name: str, array: NDArray) -> NDArray:
-    if array.dtype.kind not in "biufU":
-        raise TypeError(f"the state's {name!r} must be an array of numbers or text; got dtype {array.dtype}")
+def _stored(array: NDArray) -> NDArray:
     return np.asarray(np.strings.encode(array)) if array.dtype.kind == "U" else array
