@@ -37,7 +37,7 @@ class Installation(NamedTuple):
     def project(self) -> Path:
         """The project's folder. Each Julia and each copy of pyqad has its own, so that none disturbs another."""
         if given := os.environ.get("PYTHON_JULIAPKG_PROJECT"):
-            return Path(given)
+            return Path(given).expanduser().absolute()
         # It lies in the depot that holds its packages, so that it is filled again if that depot is changed or removed.
         depot = os.environ.get("JULIA_DEPOT_PATH", "").split(os.pathsep)[0] or "~/.julia"
         digest = hashlib.sha256(os.fsencode(f"{REQUIREMENTS} {self.julia}")).hexdigest()[:8]
@@ -66,7 +66,10 @@ def required_packages() -> list[str]:
 
 def main(arguments: Sequence[str]) -> None:
     """Install what is missing, and replace this process by Julia with these arguments."""
-    import juliapkg
+    try:
+        import juliapkg
+    except (ImportError, ValueError) as error:  # it checks its environment variables as it is imported
+        sys.exit(f"ERROR: juliapkg cannot start: {error}")
 
     # juliapkg gathers the requirements of every package on the path, juliacall's among them.
     sys.path[:] = [*(entry for entry in sys.path if not _has_requirements(Path(entry))), str(REQUIREMENTS.parent)]

@@ -67,8 +67,12 @@ def julia_on_path() -> Julia | None:
 
 def julia_for_juliacall() -> Julia | None:
     """Return the Julia that the settings of juliacall or juliapkg name, if they name one."""
-    named = os.environ.get("PYTHON_JULIACALL_EXE") or os.environ.get("PYTHON_JULIAPKG_EXE")
-    return chosen_julia(named) if named else None
+    for variable in ("PYTHON_JULIACALL_EXE", "PYTHON_JULIAPKG_EXE"):
+        if named := os.environ.get(variable):
+            if shutil.which(Path(named).expanduser()) is None:
+                raise FileNotFoundError(f"there is no Julia at {named}, which {variable} names. Correct or unset that.")
+            return chosen_julia(named)
+    return None
 
 
 def _described(executable: str) -> Julia:

@@ -78,6 +78,23 @@ def test_an_offline_first_use_says_that_it_must_be_online(depot, monkeypatch):
     assert "Run once without PYTHON_JULIAPKG_OFFLINE" in failure_of_first_call()
 
 
+def test_a_relative_project_lies_in_the_working_folder(depot, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHON_JULIAPKG_PROJECT", "packages")
+    assert failure_of_first_call().endswith(f"serving with --project={tmp_path / 'packages'}")
+
+
+def test_a_wrong_setting_of_juliapkg_is_named(depot, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHON_JULIAPKG_OFFLINE", "1")
+    assert failure_of_first_call().endswith("cannot start: PYTHON_JULIAPKG_OFFLINE must be one of: yes, no")
+
+    monkeypatch.delenv("PYQAD_JULIA")
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("PYTHON_JULIAPKG_EXE", str(tmp_path / "nothing"))
+    with pytest.raises(FileNotFoundError, match="which PYTHON_JULIAPKG_EXE names"):
+        GenerativeAD()
+
+
 FRAMES = """ijl_errorf at /src/rtutils.c:77
 dlopen at ./libdl.jl:116 [inlined]
 top-level scope at /a folder/run.jl:3
