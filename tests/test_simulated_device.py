@@ -4,13 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-from torch.utils import backend_registration
 
-
-@pytest.mark.skipif(
-    not hasattr(backend_registration, "_setup_privateuseone_for_python_backend"), reason="needs a newer PyTorch"
-)
 def test_the_public_interface_on_a_simulated_device():
     tests = Path(__file__).with_name("on_simulated_device.py")
     command = [sys.executable, "-m", "pytest", "--quiet", "--numprocesses=0", "-p", "no:cacheprovider", str(tests)]
