@@ -86,7 +86,7 @@ class Linear(nn.Module):
 
 
 class HiddenLinear(Linear):
-    """A layer between two hidden ones. A wide one trains with products in bfloat16, where those are fast."""
+    """A layer between two hidden ones. A wide one trains with products in bfloat16, on a CPU that has them."""
 
     def forward(self, x: Tensor) -> Tensor:
         dtype = _product_dtype(self, x)
@@ -139,8 +139,6 @@ def _product_dtype(layer: nn.Module, x: Tensor) -> torch.dtype:
 
 @cache
 def _has_bfloat16(device: torch.device) -> bool:
-    if device.type == "cuda":
-        return torch.cuda.get_device_capability(device) >= (8, 0)
     return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
