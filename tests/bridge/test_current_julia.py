@@ -28,7 +28,7 @@ def test_a_notebook_that_imported_torch_first(env, tmp_path):
         "import torch, pandas, ssl, sys, pyqad, pyqad.bridge",
         f"""pyqad.study(
             "out", host="generativead", datasets="wine", models=[*{list(TINY)}, "native-knn"], space={TINY},
-            samples=1, seeds=3, workers=1, progress=False)""",
+            intervals="0:1", samples=1, seeds=3, workers=1, progress=False)""",
         "assert 'juliacall' not in sys.modules; print(len(pyqad.bridge.connect().compute_stats('out')))",
         "pyqad.bridge.connect().load_data('no such set')",
         "pyqad.study('out', host='generativead', models='native-MAF')",
@@ -37,13 +37,12 @@ def test_a_notebook_that_imported_torch_first(env, tmp_path):
     NotebookClient(notebook, timeout=PATIENCE, allow_errors=True).execute(cwd=str(tmp_path), env=env)
     _, study, stats, unknown, native = (str(cell.outputs) for cell in notebook.cells)
     assert "through a pipe to Julia 1.1" in study, study
-    assert "'27\\n'" in stats, study + stats
+    runs = pyqad.read_results(tmp_path / "out")
+    assert runs["status"].tolist() == ["ok"] * 21  # on each seed, four densities and the three scores of kNN
+    assert "'21\\n'" in stats, stats
     assert "JuliaError" in unknown
     assert "basics.jl" in unknown
     assert "needs the whole pinned library" in native
-
-    runs = pyqad.read_results(tmp_path / "out")
-    assert runs["status"].tolist() == ["ok"] * 27
     assert set(runs["modelname"]) == {*TINY, "native-knn"}
     assert (runs["upstream_tst_auc"] - runs["tst_auc"]).abs().max() < 0.06  # upstream samples its curves
 
