@@ -41,7 +41,7 @@ def test_a_notebook_that_imported_torch_first(env, tmp_path):
     assert runs["status"].tolist() == ["ok"] * 21  # on each seed, four densities and the three scores of kNN
     assert "'21\\n'" in stats, stats
     assert "JuliaError" in unknown
-    assert "basics.jl" in unknown
+    assert "is no Loda set" in unknown
     assert "needs the whole pinned library" in native
     assert set(runs["modelname"]) == {*TINY, "native-knn"}
     assert (runs["upstream_tst_auc"] - runs["tst_auc"]).abs().max() < 0.06  # upstream samples its curves

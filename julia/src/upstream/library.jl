@@ -42,7 +42,7 @@ end
 "Return upstream's split of one of its own data sets. Images come as columns of pixels."
 function load_split(library; dataset, keywords, seed, contamination)
     datasets = library.Datasets
-    dataset in datasets.uci_datasets || require_whole(library, "The data set $dataset")
+    dataset in datasets.uci_datasets || require_whole(library, "$(repr(dataset)) is no Loda set. Any other set")
     # DataDeps asks before it downloads a set. With no terminal it would repeat its question a hundred times.
     may_download = stdin isa Base.TTY || haskey(ENV, "DATADEPS_ALWAYS_ACCEPT")
     data = try

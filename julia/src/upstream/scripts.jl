@@ -124,8 +124,11 @@ function load_package(library, scope, keyword, path)
     names[1] === :ArgParse && return
     is_expr(path, :(:)) && length(path.args) == 1 && return  # it imported only `edit_params`
     names[1] === :GenerativeAD && pushfirst!(names, :.)
-    # Every script names packages that only its Bayesian search needs, and a current Julia may be without them.
-    is_whole(library) || names[1] === :. || Base.find_package(String(names[1])) !== nothing || return
+    if !is_whole(library) && names[1] !== :. && Base.find_package(String(names[1])) === nothing
+        names[1] in (:DrWatson, :PyCall) && return  # every script names these, for its folders and its Bayesian search
+        error("it uses the package $(names[1]), which $(dirname(Base.active_project())) lacks. " *
+              "Add it to that project, or give a Julia 1.6 as --julia or PYQAD_JULIA.")
+    end
     Core.eval(scope, Expr(keyword, path))
 end
 
