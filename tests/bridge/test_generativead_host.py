@@ -98,9 +98,9 @@ def test_a_second_stage_trains_on_the_codes_of_the_named_encoder(library, tmp_pa
 
 
 def test_a_script_whose_package_is_not_installed_is_refused(library, tmp_path):
-    (library.checkout / SCRIPT_FOLDER / "needy.jl").write_text('using NotThere\ninclude("far_off.jl")')
-    with pytest.raises(ValueError, match=r"needy\.jl: it uses the package NotThere, which .* lacks"):
-        study(tmp_path, "native-needy")
+    (library.checkout / SCRIPT_FOLDER / "mine.jl").write_text('using NotThere\ninclude("far_off.jl")')
+    with pytest.raises(ValueError, match=r"mine\.jl: it uses the package NotThere, which .* lacks"):
+        study(tmp_path, "native-mine")
 
 
 def test_an_edited_script_runs_again_and_a_copy_has_its_own_name(library, tmp_path):
