@@ -42,6 +42,8 @@ Logging.min_enabled_level(logger::SparseLogger) = Logging.min_enabled_level(logg
 Logging.shouldlog(logger::SparseLogger, arguments...) = Logging.shouldlog(logger.parent, arguments...)
 
 function Logging.handle_message(logger::SparseLogger, level, message, source, group, id, file, line; values...)
+    # While `compute_stats` samples a curve, EvalMetrics.jl lists the rates that it has rounded, for nearly every run.
+    occursin(r"^The closest \w+ feasible", string(message)) && return
     kind, pause = level >= Logging.Warn ? (string(message), Inf) : (id, SECONDS_BETWEEN_MESSAGES)
     haskey(LAST_LOGGED, kind) && time() - LAST_LOGGED[kind] < pause && return
     LAST_LOGGED[kind] = time()

@@ -16,6 +16,7 @@ from julias import TINY, installation, run
 import pyqad
 from pyqad.bridge import JuliaError, connect
 from pyqad.bridge.generativead.natives import NativeFactory
+from pyqad.bridge.generativead.sets import upstream_sets
 from pyqad.bridge.importing import import_results
 
 SHORT = {"patience": [2], "lr": [1e-2], "nflows": [2], "hdim": [16]}
@@ -151,6 +152,51 @@ def test_a_time_limit_stops_a_training_but_does_not_count_compilation(library, t
     errors = {json.loads(each.config)["patience"]: each.error for each in runs.itertuples()}
     assert errors == {2: "", 10**9: "past its time limit of 3 s"}
     assert (runs["niter"] > 1).all()
+
+
+def test_variants_of_a_model_start_from_its_defaults(library):
+    for name in ("ocsvm", "ocsvm1", "ocsvm_nu", "vae_ocsvm"):
+        (config,) = NativeFactory(f"native-{name}", library).configurations_of({})
+        assert (config["kernel"], config["gamma"]) == ("rbf", 0.1), name
+
+
+def test_a_first_stage_must_be_an_encoder(library, tmp_path):
+    runs = study(tmp_path, models="native-knn_knn", datasets="iris", seeds=1)
+    assert runs["error"].str.contains("knn.jl cannot be a first stage").all()
+
+
+def test_values_that_the_scripts_never_draw(library, tmp_path):
+    steps = {"iters": 40, "ae_iters": 40, "check_every": 10, "ae_check_every": 10}
+    configs = {
+        "native-knn": {"k": 4, "distance": "kappa"},
+        "native-MAF": {"hdim": 20, "lr": 3e-3, "wreg": 0, "init_seed": 7, "patience": 2, "max_train_time": 900},
+        "native-DeepSVDD": {"hdim": 20, "zdim": 5, "nu": 0.2, **steps},
+        "native-ocsvm": {"gamma": 0.3, "nu": 0.2},
+        "native-if": {"n_estimators": 30},
+    }
+    space = {name: {key: [value] for key, value in config.items()} for name, config in configs.items()}
+    runs = study(tmp_path, models=list(space), datasets="wine", seeds=1, space=space).set_index("modelname")
+    assert runs["status"].tolist() == ["ok"] * len(configs), runs["error"].unique()
+    assert all(json.loads(runs.loc[name, "config"]).items() >= config.items() for name, config in configs.items())
+    assert runs.loc["native-DeepSVDD", "niter"] == 40
+
+
+def test_the_forty_tables_load(library):
+    names = [each.name for each in upstream_sets("datasets_tabular.txt", library.checkout, library.contents)]
+    assert len(names) == 40
+    absent = []
+    for name in names:
+        try:
+            split = library.load_data(name)
+        except JuliaError as error:
+            if "has not been downloaded" not in str(error):
+                raise
+            absent.append(name)
+        else:
+            assert (split.train.y.max(), split.test.y.max()) == (0, 1), name
+            assert np.isfinite(split.test.X).all(), name
+    if absent:
+        pytest.skip(f"the others load, but this needs {', '.join(absent)}")
 
 
 def test_images_under_both_protocols(library, tmp_path):

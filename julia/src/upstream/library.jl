@@ -17,7 +17,7 @@ function load_library(checkout::AbstractString)
             # These are imported into Main, because that is where BSON looks for the modules of saved types.
             Core.eval(Main, :(import BSON, LinearAlgebra, OrderedCollections, ValueHistories))
             is_active = isdir(project) && realpath(project) == realpath(checkout)
-            is_active ? Core.eval(Main, :(import GenerativeAD; GenerativeAD)) : load_portable_part(checkout)
+            is_active ? load_whole_library() : load_portable_part(checkout)
         catch error
             error isa InterruptException && rethrow()
             throw(BridgeError(
@@ -25,6 +25,15 @@ function load_library(checkout::AbstractString)
                 "run `using Pkg; Pkg.instantiate()` in that project.\n$(sprint(showerror, error))"))
         end
     end
+end
+
+function load_whole_library()
+    # The pinned CSV.jl, which reads htru2 and mammography, calls this internal function as Julia 1.5 has it. Julia 1.6
+    # also wants a limit on the splitting of unions.
+    if VERSION >= v"1.6" && !hasmethod(Core.Compiler.typesubtract, Tuple{Type,Type})
+        @eval Core.Compiler.typesubtract(whole::Type, part::Type) = Core.Compiler.typesubtract(whole, part, 16)
+    end
+    Core.eval(Main, :(import GenerativeAD; GenerativeAD))
 end
 
 function load_portable_part(checkout)

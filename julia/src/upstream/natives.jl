@@ -148,6 +148,8 @@ function run_native(library; stages, scores, X, X_val, parts, time_limit, run)
     for (number, stage) in enumerate(stages)
         if number > 1
             encoder = fitted
+            applicable(library.Models.encode_mean, get(encoder.info, :model, nothing), X) ||
+                error("$(basename(stages[1]["script"])) cannot be a first stage, because it trains no VAE, AAE or WAE")
             encode(X) = Matrix(library.Models.encode_mean(encoder.info.model, encoder.to_score(X)))
             (rows, parts), reply["fs_eval_t"] = timed(() -> (map(encode, rows), map(encode, parts)))
             reply["fs_fit_t"] = encoder.seconds

@@ -221,8 +221,9 @@ def _space_of(draws: Sequence[Config]) -> dict[str, list[Any]]:
 
 
 def _defaults_of_our_version(name: str, space: Mapping[str, Sequence[Any]]) -> dict[str, Any]:
-    """A script has no defaults. Those of pyqad's model of the same name serve, where the script draws them."""
-    entry = MODELS.get(OUR_ALIASES.get(name.lower(), name.lower()))
+    """A script has no defaults. Those of pyqad's model of the same kind serve, where the script draws them."""
+    kind = re.split(r"[\d_]", name.removeprefix(TWO_STAGE).lower())[0]  # ocsvm1 and two-stage_ocsvm are OC-SVMs
+    entry = MODELS.get(OUR_ALIASES.get(kind, kind))
     if entry is None:
         return {}
     defaults = {key: each.default for key, each in inspect.signature(entry.load()).parameters.items()}

@@ -12,7 +12,7 @@ CLASS_SETS = ("MNIST", "FashionMNIST", "CIFAR10", "SVHN2")
 CLASSES = range(1, 11)
 PROTOCOLS = ("leave-one-out", "leave-one-in")
 CATEGORY_SETS = {"MNIST-C": "images_mnistc", "MVTec-AD": "images_mvtec"}  # with the folder of their results
-MVTEC_PIXELS = 64  # the size at which upstream's scripts give these images to kNN and OC-SVM
+MVTEC_PIXELS = 64  # the size at which upstream's script gives these images to kNN
 # These are the names that `pyqad import` gives, of which the class and the protocol may be left out.
 IMAGE_NAME = re.compile(
     rf"(?:(?P<set>{'|'.join(CLASS_SETS)})|(?P<family>{'|'.join(CATEGORY_SETS)})_(?P<category>\w+))"
