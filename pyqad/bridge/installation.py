@@ -40,7 +40,8 @@ class Installation(NamedTuple):
             return Path(given).expanduser().absolute()
         # It lies in the depot that holds its packages, so that it is filled again if that depot is changed or removed.
         depot = os.environ.get("JULIA_DEPOT_PATH", "").split(os.pathsep)[0] or "~/.julia"
-        digest = hashlib.sha256(os.fsencode(f"{REQUIREMENTS} {self.julia}")).hexdigest()[:8]
+        # New requirements get a new project, since juliapkg keeps the old manifest, and Julia fails if that conflicts.
+        digest = hashlib.sha256(os.fsencode(f"{REQUIREMENTS} {self.julia}") + REQUIREMENTS.read_bytes()).hexdigest()[:8]
         return Path(depot).expanduser().absolute() / "environments" / f"pyqad-{digest}"
 
     @property

@@ -5,7 +5,7 @@ import tomllib
 
 import pytest
 
-from pyqad.bridge import GenerativeAD, JuliaError
+from pyqad.bridge import GenerativeAD, JuliaError, installation
 from pyqad.bridge.installation import required_packages
 from pyqad.bridge.transport.crashes import describe_death
 from pyqad.cli import main
@@ -76,6 +76,15 @@ def test_a_failed_install_is_reported_by_its_cause_and_tried_again(depot, monkey
 def test_an_offline_first_use_says_that_it_must_be_online(depot, monkeypatch):
     monkeypatch.setenv("PYTHON_JULIAPKG_OFFLINE", "yes")
     assert "Run once without PYTHON_JULIAPKG_OFFLINE" in failure_of_first_call()
+
+
+def test_new_requirements_get_a_new_project(depot, tmp_path, monkeypatch):
+    monkeypatch.setattr(installation, "REQUIREMENTS", requirements := tmp_path / "juliapkg.json")
+    projects = []
+    for text in ('{"julia": "1.10"}', '{"julia": "1.10"}', '{"julia": "1.12"}'):
+        requirements.write_text(text)
+        projects.append(installation.Installation(None).project)
+    assert projects[0] == projects[1] != projects[2]
 
 
 def test_a_relative_project_lies_in_the_working_folder(depot, tmp_path, monkeypatch):
