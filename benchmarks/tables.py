@@ -23,6 +23,7 @@ CULPRITS = {  # The name of a column that was changed begins with one of these.
     "wrong-borough": ("pickup_borough",),
     "ends-before-start": ("dropoff;", "pickup;"),
 }
+SEEDS = range(5)
 SKAB_TRAINING_ROWS = 400  # as in its own protocol
 
 
@@ -32,13 +33,16 @@ def business_tables(folder):
     for name in ("cards", "taxis", "pump"):
         new = pd.read_csv(folder / name / "new.csv")
         planted = new.pop("planted") if "planted" in new else pd.Series(None, new.index, object)
-        report = pyqad.TableDetector().fit(pd.read_csv(folder / name / "train.csv")).report(new, explain="all")
-        rates[name] = [(report["p_value"][planted.isna()] <= level).mean() for level in (0.01, 0.05)]
+        known = pd.read_csv(folder / name / "train.csv")
+        reports = [pyqad.TableDetector(random_state=seed).fit(known).report(new, explain="all") for seed in SEEDS]
+        real = pd.concat([report["p_value"][planted.isna()] for report in reports])
+        rates[name] = [(real <= level).mean() for level in (0.01, 0.05)]
         for fault in planted.dropna().unique():
             rows = planted.isna() | (planted == fault)
-            precision = average_precision_score(planted[rows].notna(), report["anomaly_score"][rows])
-            right = (report["top_features"][planted == fault] + ";").str.startswith(CULPRITS[fault]).mean()
-            row(name, fault, f"{precision:.2f}", f"{right:.0%}")
+            found = [average_precision_score(planted[rows].notna(), each["anomaly_score"][rows]) for each in reports]
+            blamed = pd.concat([report["top_features"][planted == fault] + ";" for report in reports])
+            precision = f"{np.mean(found):.2f} ({min(found):.2f} to {max(found):.2f})"
+            row(name, fault, precision, f"{blamed.str.startswith(CULPRITS[fault]).mean():.0%}")
     heading("Alarms on the real rows of the next period", "table", "at 1%", "at 5%")
     for name, shares in rates.items():
         row(name, *map("{:.1%}".format, shares))
