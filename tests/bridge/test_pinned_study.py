@@ -127,6 +127,8 @@ def test_every_script_runs_on_two_julias(library, tmp_path):
     assert set(runs["status"]) == {"ok"}, runs.loc[runs["status"] != "ok", ["modelname", "error"]].values
     assert runs["modelname"].nunique() == len(names) >= 34
     assert runs["upstream_tst_auc"].notna().all()
+    (arrays,) = pyqad.read_arrays(tmp_path, runs.loc[runs["modelname"] == "native-GANomaly", "run_id"]).values()
+    assert arrays["tst_scores"].std() > 1e-3 * arrays["tst_scores"].mean()  # its networks have not collapsed
     best = runs.sort_values("val_auc").groupby("modelname").last()
     assert (best.loc[["native-knn", "native-lof", "native-ocsvm", "native-if"], "tst_auc"] > 0.8).all()  # the sign
     for name in (name for name, shortened in space.items() if shortened):

@@ -28,6 +28,9 @@ TWO_STAGE, DEFAULT_ENCODER, ENCODER_PREFIX = "two-stage_", "vae", "encoder_"
 SEED, TIME_LIMIT = "init_seed", "max_train_time"
 # The default space keeps those draws of a script that suit a laptop, whichever model has these hyperparameters.
 LAPTOP_LIMITS = {"hdim": 32, "nflows": 4, "ncomp": 4, "n_estimators": 100, "n_trees": 100, "k": 21, "gamma": 1}
+# The pinned Flux takes the share `decay` off every weight at every step, whatever the learning rate. At the 0.1 that
+# GANomaly may draw, its networks collapse and all rows get one score.
+FURTHER_LIMITS = {"GANomaly": {"decay": 0}}
 LEARNING_RATE, LAPTOP_RATE = re.compile(r"lr(_\w+)?"), 1e-3
 
 
@@ -88,7 +91,7 @@ class Stage(NamedTuple):
     def laptop_draws(self) -> list[Config]:
         """Return the small ones among the draws, with a high learning rate and without a seed of their own."""
         draws = self.draws
-        for name, limit in LAPTOP_LIMITS.items():
+        for name, limit in (LAPTOP_LIMITS | FURTHER_LIMITS.get(self.name, {})).items():
             small = [draw for draw in draws if isinstance(draw.get(name), int | float) and draw[name] <= limit]
             draws = small or draws
         rates = {
