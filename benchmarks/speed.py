@@ -63,7 +63,8 @@ def affine(device, members):
         for features, hdim, nlayers, batchsize, steps in AFFINE_CASES:
             problem = Problem.make(features)
             theirs, name, peer = fastest_affine_peer(kind.__name__, problem, hdim, nlayers, batchsize, steps, device)
-            fit = partial(fit_stack, kind, problem, hdim=hdim, nlayers=nlayers, batchsize=batchsize, device=device)
+            settings = {"hdim": hdim, "nlayers": nlayers, "batchsize": batchsize, "lr": 1e-3, "device": device}
+            fit = partial(fit_stack, kind, problem, **settings)
             alone, (detector,) = fit(1, steps)
             # A CPU trains wide members one after another, so two take as long each as fifteen.
             stacked, _ = fit(members if hdim <= 128 else 2 if device == "cpu" else 15, steps)

@@ -104,7 +104,8 @@ class _ShiftAndScale(torch.autograd.Function):
         bounded = bits.clamp(-MAX_SCALE_BITS, MAX_SCALE_BITS)
         scale = bounded.exp2()
         z = (x + shift) * scale
-        ctx.save_for_backward(z, scale, bounded)
+        if ctx is not None:
+            ctx.save_for_backward(z, scale, bounded)
         return z, bounded.sum(1)
 
     @staticmethod
@@ -126,7 +127,9 @@ class ShiftAndScale(nn.Module):
             self.gain = nn.Parameter(torch.ones(1, squashed_outputs, 1))
 
     def forward(self, x: Tensor, given: Tensor, log_determinant: Tensor) -> tuple[Tensor, Tensor]:
-        z, total_bits = _ShiftAndScale.apply(x, *self._coefficients(given))
+        # Going through autograd would slow the scoring of a single row.
+        compute = _ShiftAndScale.apply if torch.is_grad_enabled() else partial(_ShiftAndScale.forward, None)
+        z, total_bits = compute(x, *self._coefficients(given))
         return z, torch.add(log_determinant, total_bits, alpha=math.log(2))
 
     def invert(self, z: Tensor, given: Tensor) -> Tensor:
