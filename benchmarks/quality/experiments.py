@@ -188,5 +188,5 @@ def tuned(load):
     yield {"datasets": loda(load), "models": models, "samples": 20}
 
 
-USUAL = (oddbench, ovrbench, densities, training, intervals, labels, tuned, published, searched)
-EXPERIMENTS = {each.__name__: each for each in (*USUAL, held_back, adbench, full)}
+USUAL = (oddbench, ovrbench, densities, training, intervals, labels, tuned, published)
+EXPERIMENTS = {each.__name__: each for each in (*USUAL, held_back, adbench, searched, full)}
