@@ -4,9 +4,9 @@ A table is an array with NaN for a missing cell, and `categorical` marks the col
 """
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from scipy.sparse.csgraph import connected_components
-from scipy.stats import rankdata
 
 from pyqad.scaling import thin
 
@@ -23,7 +23,7 @@ def associations(X: NDArray, categorical: NDArray) -> NDArray:
     features = X.shape[1]
     X = thin(X, int(np.clip(MAX_COMPARISONS // features**2, MIN_ROWS, MAX_ROWS)))
     X = X[np.random.default_rng(0).permutation(len(X))]
-    ranks = rankdata(X, axis=0, nan_policy="omit").astype(np.float32)
+    ranks = pd.DataFrame(X).rank().to_numpy(np.float32)  # scipy.stats would add half a second to every start
     most = np.where(categorical, 0.5, np.inf).astype(np.float32)  # two categories are equal or they are not
 
     def total_distances(rows: NDArray, others: NDArray) -> tuple[NDArray, NDArray]:

@@ -160,8 +160,7 @@ def checked_hdf5(source: Path | io.BytesIO, kind: str, version: int) -> Iterator
             with _opened(stream) as file:
                 if "format" not in file.attrs or file.attrs["format"] != kind.encode():
                     raise OtherFormatError(f"{name} is no {kind} file: it has another format")
-                if (found := file.attrs["version"]) > version:
-                    raise NotImplementedError(f"{name} has format version {found}, beyond {version}; upgrade pyqad")
+                refuse_newer(name, file.attrs["version"], version)
                 yield file
         except NotImplementedError, OtherFormatError:
             raise
@@ -171,6 +170,12 @@ def checked_hdf5(source: Path | io.BytesIO, kind: str, version: int) -> Iterator
             if NO_MEMORY.search(str(error)):
                 raise OSError(errno.ENOMEM, os.strerror(errno.ENOMEM), str(name)) from error
             raise DamagedFileError(f"{name} is damaged, or is no {kind} file: {error}") from error
+
+
+def refuse_newer(name: object, version: int, newest: int) -> None:
+    """Raise NotImplementedError if something that was stored has a version beyond the newest one that can be read."""
+    if version > newest:
+        raise NotImplementedError(f"{name} has format version {version}, beyond {newest}; upgrade pyqad")
 
 
 def _opened(stream: io.BufferedIOBase) -> h5py.File:

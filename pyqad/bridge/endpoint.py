@@ -23,7 +23,7 @@ from pyqad.bridge.transport import Message
 from pyqad.bridge.transport.wire import plain, receive, send
 from pyqad.detectors import model_files
 from pyqad.digests import exact_json
-from pyqad.files import DamagedFileError
+from pyqad.files import DamagedFileError, refuse_newer
 from pyqad.protocol import Detector, checked_scores, fit_each, handed_over, history_of, show_anomalies, summary_of
 from pyqad.registry import find_factory, registered_name, takes
 
@@ -151,13 +151,10 @@ def _unpacked(data: bytes) -> tuple[int, dict[str, Any], model_files.State]:
         message = receive(io.BytesIO(data).read)
     except EOFError, ConnectionError:
         raise DamagedFileError("the state of this model is damaged; fit it again") from None
-    if (version := message["version"]) > model_files.VERSION:
-        raise NotImplementedError(
-            f"this model has format version {version}, beyond {model_files.VERSION}; upgrade pyqad"
-        )
+    refuse_newer("this model", message["version"], model_files.VERSION)
     header = json.loads(message["header"])
-    arrays = {name: np.frombuffer(raw, dtype) for name, (dtype, raw) in message["state"].items()}
-    return version, header, {name: arrays[name].reshape(shape) for name, shape in header["shapes"].items()}
+    vectors = {name: np.frombuffer(raw, dtype) for name, (dtype, raw) in message["state"].items()}
+    return message["version"], header, model_files.shaped(header, vectors.__getitem__)
 
 
 def keep(value: Any) -> str:

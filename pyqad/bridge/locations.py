@@ -52,11 +52,7 @@ def find_checkout(checkout: Location | None) -> Path:
 def chosen_julia(julia: Location | None) -> Julia | None:
     """Return the given Julia, or that in PYQAD_JULIA, or None if the user has named none."""
     given = julia or os.environ.get("PYQAD_JULIA")
-    if not given:
-        return None
-    if (executable := shutil.which(Path(given).expanduser())) is None:
-        raise FileNotFoundError(f"there is no Julia at {given}. Give its executable as --julia or PYQAD_JULIA.")
-    return _described(executable)
+    return _named(given, ". Give its executable as --julia or PYQAD_JULIA.") if given else None
 
 
 def julia_on_path() -> Julia | None:
@@ -69,10 +65,14 @@ def julia_for_juliacall() -> Julia | None:
     """Return the Julia that the settings of juliacall or juliapkg name, if they name one."""
     for variable in ("PYTHON_JULIACALL_EXE", "PYTHON_JULIAPKG_EXE"):
         if named := os.environ.get(variable):
-            if shutil.which(Path(named).expanduser()) is None:
-                raise FileNotFoundError(f"there is no Julia at {named}, which {variable} names. Correct or unset that.")
-            return chosen_julia(named)
+            return _named(named, f", which {variable} names. Correct or unset that.")
     return None
+
+
+def _named(julia: Location, advice: str) -> Julia:
+    if (executable := shutil.which(Path(julia).expanduser())) is None:
+        raise FileNotFoundError(f"there is no Julia at {julia}{advice}")
+    return _described(executable)
 
 
 def _described(executable: str) -> Julia:

@@ -5,7 +5,6 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.spatial.distance import cdist
 
 from pyqad.detectors.neighbours import Placement
 from pyqad.scaling import SAMPLE_ROWS, thin
@@ -29,6 +28,8 @@ class Envelope:
     @classmethod
     def fit(cls, rows: NDArray) -> Self:
         """The kernel's width is the median distance between the landmarks."""
+        from scipy.spatial.distance import cdist  # slow to import, and scoring does not need it
+
         rows = rows[np.random.default_rng(0).permutation(len(rows))[:CANDIDATES]]
         distances = np.sqrt(np.maximum(_squared_distances(rows, rows), 0))
         tenth = min(len(rows) // 10 + 1, len(rows) - 1)

@@ -6,7 +6,6 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import minimize
 from scipy.special import expit, ndtr
 
 from pyqad.detectors.broad import Envelope
@@ -221,6 +220,8 @@ def labelled_weights(normal: NDArray, anomalous: NDArray, free: int, trust: NDAr
 
     The first term is the score without labels. The prior gives the leading terms the weights `trust`, and others none.
     """
+    from scipy.optimize import minimize  # slow to import, and scoring does not need it
+
     terms = np.concatenate([normal, anomalous])
     scale = np.maximum(np.r_[normal[:, 0].std(), terms[:, 1:].std(0)], 1e-3)
     design = np.column_stack([np.ones(len(terms)), (terms - normal.mean(0)) / scale])

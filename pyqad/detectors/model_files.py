@@ -5,7 +5,7 @@ A file names a registered model at most. It never names code to run.
 
 import io
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import fields
 from os import PathLike
@@ -95,8 +95,12 @@ def read(source: Path | io.BytesIO) -> tuple[int, dict[str, Any], State]:
     """The version of the file's format, its header and its state."""
     with as_damage(source), checked_hdf5(source, FORMAT, VERSION) as file:
         header = json.loads(_vector(file, "header").tobytes())
-        state = {name: _vector(file, f"state/{name}").reshape(shape) for name, shape in header["shapes"].items()}
-        return int(file.attrs["version"]), header, state
+        return int(file.attrs["version"]), header, shaped(header, lambda name: _vector(file, f"state/{name}"))
+
+
+def shaped(header: Mapping[str, Any], vector_of: Callable[[str], NDArray]) -> State:
+    """The state that a header of `contents` describes, from its arrays as they are stored, which is flat."""
+    return {name: vector_of(name).reshape(shape) for name, shape in header["shapes"].items()}
 
 
 @contextmanager

@@ -11,7 +11,6 @@ from functools import cache, partial
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torchdiffeq._impl.dopri5 import Dopri5Solver
 
 from pyqad.models.base import Architecture, Flow, Footprint, normal_log_density
 from pyqad.models.layers import ACTIVATIONS, Linear, Perceptron, count_weights, initial_weights, product
@@ -246,6 +245,8 @@ def solve(derivative: Derivative, state: Tensor, error_of: Error, first_step: Te
 @cache
 def _tableau(dtype: torch.dtype, device: torch.device) -> tuple[list[Tensor], Tensor]:
     """The last stage is the solution, so its slope starts the next step."""
+    from torchdiffeq._impl.dopri5 import Dopri5Solver  # it brings scipy.integrate, which is slow to import
+
     with torch.inference_mode(False):
         stages = [weights.to(device, dtype) for weights in Dopri5Solver.tableau.beta]
         return stages, Dopri5Solver.tableau.c_error.to(device, dtype)

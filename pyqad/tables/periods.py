@@ -8,8 +8,8 @@ import re
 from collections.abc import Mapping
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
-from scipy.stats import spearmanr
 
 from pyqad.detectors.calibration import FOLDS
 from pyqad.detectors.partition import Partition, stopping_rows
@@ -51,7 +51,7 @@ def _guessed_time(moments: Mapping[str, dates.Moments], forms: Mapping[str, str]
         known = thin(times[~np.isnan(times)], SAMPLE_ROWS)
         if len(times) < MIN_TIMED_ROWS or np.isnan(times).mean() > 0.1 or len(np.unique(known)) < FOLDS:
             continue
-        if abs(spearmanr(known, np.arange(len(known))).statistic) > 0.9:
+        if abs(np.corrcoef(pd.Series(known).rank(), np.arange(len(known)))[0, 1]) > 0.9:
             return name
         is_event = forms[name] not in dates.CLOCKS and not re.search("(?i)birth|born|dob", name)
         if is_event and not np.isnan(local).all() and np.ptp(np.quantile(known, [0.01, 0.99])) < LONGEST_PERIOD:
