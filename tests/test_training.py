@@ -107,3 +107,26 @@ def test_one_stacks_fault_spares_the_other_stacks(monkeypatch):
     with pytest.raises(ZeroDivisionError):
         pyqad.fit_many(detectors, [banana(30)] * 2)
     assert detectors[1].n_iter_ == 2
+
+
+@pytest.mark.parametrize("name", ["maf-published", "ffjord", "sptn-all", "svdd-soft"])
+@pytest.mark.parametrize(
+    "settings",
+    [{"patience": None, "schedule": "linear"}, {"patience": 1, "lr": 0.1}, {"warmup": 5, "stop_on": "likelihood"}],
+)
+def test_intervals_that_share_their_warm_up_train_as_they_do_alone(name, settings, monkeypatch):
+    def detectors():
+        common = {"dtype": "float64", "max_iter": 16, "check_interval": 2, "lr": 1e-3, "patience": 3} | settings
+        intervals = [(0.05, 0.6), (0, 1), (0, 0.5), (0.2, 1)]  # a density leaves out rows for the last one
+        return [make(name, interval=each, random_state=seed, **common) for each in intervals for seed in (0, 1)]
+
+    X, sizes, step = banana(100), [], loop.Trainer._step
+    alone = [each.fit(X) for each in detectors()]
+    monkeypatch.setattr(loop.Trainer, "_step", lambda self, batch: sizes.append(len(batch)) or step(self, batch))
+    together = pyqad.fit_many(detectors(), [X] * 8)
+    assert sum(sizes) < sum(each.n_iter_ + getattr(each, "ae_iters", 0) for each in alone)
+    for one, other in zip(alone, together, strict=True):
+        assert (one.n_iter_, one.stop_reason_) == (other.n_iter_, other.stop_reason_)
+        for part, values in one.history_.items():
+            np.testing.assert_allclose(other.history_[part], values, rtol=1e-5)
+        np.testing.assert_allclose(other.score_samples(X + 0.01), one.score_samples(X + 0.01), rtol=1e-4)

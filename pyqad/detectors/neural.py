@@ -264,9 +264,10 @@ class NeuralDetector(ValidatingDetector, ABC):
             anneals=self.schedule == "linear",
         )
 
-    def _training(self) -> Hashable:
-        """A key that is equal for detectors which differ only in what they do with a trained model."""
-        values = (value for name, value in self.get_params(deep=False).items() if name not in AFTER_TRAINING)
+    def _training(self, *ignored: str) -> Hashable:
+        """A key that is equal for detectors which differ only in these, and in what they do with a trained model."""
+        unread = AFTER_TRAINING.union(ignored)
+        values = (value for name, value in self.get_params(deep=False).items() if name not in unread)
         return type(self), *(value if isinstance(value, Hashable) else repr(value) for value in values)
 
     def _adopt(self, member: Member, scorer: Scorer, table: TrainingTable) -> None:
@@ -398,6 +399,7 @@ class Job:
     validation: NDArray | HoldOut  # the rows that were given for it, or those of `X` that are held out
     seeds: list[np.random.SeedSequence]  # of the batches and of the weights
     shape: Shape
+    origin: Hashable  # equal for fits that are the same until their intervals apply
     followers: list[Job] = field(default_factory=list)  # they would train the very same model, so they take this one
     outcome: Outcome | None = None
 
@@ -405,6 +407,7 @@ class Job:
     def check(cls, detector: NeuralDetector, X: Any, X_val: Any, repeats: dict[int, Repeats]) -> Job:
         """Check the input and split the rows. `repeats` keeps each table's analysis for the other fits on it."""
         detector._validate_params()
+        origin = training_key(detector, X, X_val, "interval")
         table, X = id(X), checked_training_rows(detector, X, minimum=2)
         split_seed, *seeds = _seeds(detector)
         validation: NDArray | HoldOut
@@ -420,7 +423,7 @@ class Job:
             sizes = given_sizes(len(X), len(validation))
         shape = detector._shape(*sizes, X.shape[1])
         require_memory(shape.architecture.footprint(shape.features), shape.batchsize, shape.dtype, shape.device)
-        return cls(detector, X, validation, seeds, shape)
+        return cls(detector, X, validation, seeds, shape, (origin, detector._preparation()))
 
     def finish(self, member: Member, table: TrainingTable, seconds: float) -> None:
         if member.stop_reason == "diverged" or not all(p.isfinite().all() for p in member.model.parameters()):
@@ -448,12 +451,13 @@ class Job:
         table = tables[key]
         initial_rows = torch.from_numpy(thin(table.train, SAMPLE_ROWS).T).float()
         model = self.shape.architecture.build(initial_rows, weight_rng)
-        return Member(model, table.train, table.validation, batch_rng, detector._recipe(*table.train.shape)), table
+        recipe = detector._recipe(*table.train.shape)
+        return Member(model, table.train, table.validation, batch_rng, recipe, self.origin), table
 
 
-def training_key(detector: Any, X: Any, X_val: Any) -> Hashable:
+def training_key(detector: Any, X: Any, X_val: Any, *ignored: str) -> Hashable:
     """A key that is equal for fits which would train the very same model. That of an unseeded fit equals no other."""
-    return (id(X), id(X_val), detector._training()) if isinstance(detector.random_state, int) else object()
+    return (id(X), id(X_val), detector._training(*ignored)) if isinstance(detector.random_state, int) else object()
 
 
 @default_torch_state()

@@ -121,7 +121,7 @@ class Plan:
         splits_per_task = max(1, TASK_BYTES // self._splits[pair.dataset][0].nbytes)
         # A group holds the members that may train in one stack. A member is one training on one split, and it lists
         # all the runs that share this training.
-        groups: dict[tuple[object, int, int], dict[object, list[Run]]] = defaultdict(lambda: defaultdict(list))
+        groups: dict[tuple[object, int, int], dict[tuple[object, int], list[Run]]] = defaultdict(dict)
         stackings: dict[object, Stacking] = {}
         trainings: dict[object, int] = {}
         for number, choice in enumerate(choices):
@@ -131,12 +131,14 @@ class Plan:
             for first in range(0, len(runs), splits_per_task):
                 group = groups[stacking.key, stacking.members, first]
                 for index, run in enumerate(runs[first : first + splits_per_task], first):
-                    group[training, index].append(run)
+                    group.setdefault((training, index), []).append(run)
                     stackings[training, index] = stacking
         # Cut each group into as few stacks as its largest allowed size permits, all of about the same size.
         tasks = []
         for (_, size, _), group in groups.items():
             members, count = list(group), math.ceil(len(group) / size)
+            if device == "cpu":  # the intervals of one split then fall into one stack, where they share their warm-up
+                members.sort(key=lambda member: member[1])
             for index in range(count):
                 stack = members[index * len(members) // count : (index + 1) * len(members) // count]
                 runs = list(chain.from_iterable(group[member] for member in stack))

@@ -14,7 +14,7 @@ from pyqad.scaling import SAMPLE_ROWS, thin
 from pyqad.training.batches import Rows
 from pyqad.training.devices import rows_per_chunk
 from pyqad.training.lanes import Lane, Recording, Waiting
-from pyqad.training.members import Member, Shape
+from pyqad.training.members import Member, Shape, join_twins
 from pyqad.training.stack import Stack
 
 OVERFLOW = 1e30  # the loss of a validation row whose score is not finite
@@ -54,7 +54,7 @@ def _prepare(members: Sequence[Member], shape: Shape, lane: Lane) -> Waiting[Non
 
 
 def _train_stack(members: Sequence[Member], shape: Shape, lane: Lane) -> Waiting[None]:
-    stack = Stack(sorted(members, key=lambda member: member.recipe.optimiser), shape)
+    stack = Stack(sorted(join_twins(members), key=lambda member: member.recipe.optimiser), shape)
     rows = Rows(members, shape)
     title = "training" if len(members) == 1 else f"training {len(members)} models"
     with lane.arithmetic(), progress(title, "steps", shape.max_iter) as advance:
@@ -102,10 +102,11 @@ class Trainer:
         shape, clock = self.shape, self.lane.clock
         going = [member.stop_reason is None for member in self.members]
         members = list(compress(self.members, going))
+        everyone = [each for member in members for each in member.with_twins]
         started = clock()
-        deadline = started + len(members) * min(member.seconds_until_pause(shape) for member in members)
+        deadline = started + len(members) * min(each.seconds_until_pause(shape) for each in everyone)
         losses: list[Tensor] = []
-        for batch in islice(self.batches, min(member.steps_until_pause(shape) for member in members)):
+        for batch in islice(self.batches, min(each.steps_until_pause(shape) for each in everyone)):
             if losses and len(losses) % QUEUED_STEPS == 0:
                 yield from self.lane.keep_pace()
             losses.append(self._step(batch))
@@ -122,16 +123,20 @@ class Trainer:
         all_losses = yield from self.lane.read(torch.stack(losses, 1))
         share = (clock() - started) / len(members)
         for member, own in zip(members, all_losses[going], strict=True):
-            member.record(own[: done - member.steps], share)
-            if checks:
-                member.check(float(own[-1]) if validates else None, shape)
-        at_best = [member.checks_since_best == 0 for member in self.members]
+            for each in member.with_twins:
+                each.record(own[: done - each.steps], share)
+                if checks:
+                    each.check(float(own[-1]) if validates else None, shape)
+        at_best = {each for each in everyone if each.checks_since_best == 0}
         if checks:
-            self.stack.checkpoint([goes and best for goes, best in zip(going, at_best, strict=True)])
-        warm = [goes and member.end_warmup_if_due(shape) for goes, member in zip(going, self.members, strict=True)]
-        self.stack.restore([ends and not best for ends, best in zip(warm, at_best, strict=True)])
+            self.stack.checkpoint(at_best)
+        warm = {each for each in everyone if each.end_warmup_if_due(shape)}
+        changed = warm | {each for each in everyone if each.stop_reason is not None}
+        if parting := {member for member in members if member.twins and changed.intersection(member.with_twins)}:
+            self.stack.separate_twins(parting)
+        self.stack.restore(warm - at_best)
         idle = sum(member.stop_reason is not None for member in self.members)
-        return not (replanned or any(warm) or idle > IDLE_SHARE[shape.device.type] * len(self.members))
+        return not (replanned or warm or parting or idle > IDLE_SHARE[shape.device.type] * len(self.members))
 
     def _step(self, batch: Tensor) -> Tensor:
         """One optimiser step. Returns each member's loss."""

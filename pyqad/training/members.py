@@ -1,6 +1,7 @@
 """What goes into a stack and what comes out of it."""
 
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
@@ -56,14 +57,16 @@ class Recipe:
 
 @dataclass(eq=False)
 class Member:
-    """One fit. Training writes the chosen weights into `model`, and fills in the fields after `recipe`."""
+    """One fit. Training writes the chosen weights into `model`, and fills in the fields after `origin`."""
 
     model: Model
     train: NDArray  # (rows, features), scaled
     validation: NDArray
     rng: np.random.Generator
     recipe: Recipe
+    origin: Hashable = field(default_factory=object)  # equal for members with the same rows, first weights and batches
 
+    twins: list[Member] = field(default_factory=list)  # they take the very same steps so far, and so share its place
     steps: int = 0
     seconds: float = 0.0  # its share of the stack's time
     stop_reason: StopReason | None = None
@@ -85,6 +88,10 @@ class Member:
     @property
     def stop_on(self) -> Interval:
         return LIKELIHOOD if self.warming_up else self.recipe.stop_on
+
+    @property
+    def with_twins(self) -> list[Member]:
+        return [self, *self.twins]
 
     def record(self, losses: NDArray, seconds: float) -> None:
         """Take in some steps."""
@@ -139,3 +146,14 @@ class Member:
             "validation_loss": np.array(list(self.validation_losses.values())),
             "validation_loss_step": np.array(list(self.validation_losses), dtype=np.int64),
         }
+
+
+def join_twins(members: Sequence[Member]) -> list[Member]:
+    """The members that need a place in a stack. The others differ from one of them only after their warm-up."""
+    firsts: dict[Hashable, Member] = {}
+    for member in members:
+        is_plain = member.interval == member.stop_on == LIKELIHOOD
+        key = (member.origin, replace(member.recipe, interval=LIKELIHOOD, stop_on=LIKELIHOOD)) if is_plain else member
+        if (first := firsts.setdefault(key, member)) is not member:
+            first.twins.append(member)
+    return list(firsts.values())

@@ -2,8 +2,8 @@
 
 import copy
 import math
-from collections.abc import Sequence
-from itertools import compress, groupby
+from collections.abc import Container, Sequence
+from itertools import groupby
 
 import numpy as np
 import torch
@@ -81,27 +81,41 @@ class Stack(Joined):
                 beta1=0.9, beta2=0.999, eps=1e-8, amsgrad=False, maximize=False,
             )  # fmt: skip
 
-    def checkpoint(self, chosen: Sequence[bool]) -> None:
-        _copy_rows([self.weights, self.buffers], self._best, chosen)
+    def checkpoint(self, chosen: Container[Member]) -> None:
+        _copy_rows([self.weights, self.buffers], self._best, [member in chosen for member in self.members])
 
-    def restore(self, chosen: Sequence[bool]) -> None:
-        _copy_rows(self._best, [self.weights, self.buffers], chosen)
+    def restore(self, chosen: Container[Member]) -> None:
+        _copy_rows(self._best, [self.weights, self.buffers], [member in chosen for member in self.members])
+
+    def separate_twins(self, chosen: Container[Member]) -> None:
+        """Give each twin of these members a place of its own, with a copy of the place that it has shared."""
+        places: dict[Member, int] = {}
+        for index, member in enumerate(self.members):
+            places[member] = index
+            while member in chosen and member.twins:
+                places[member.twins.pop(0)] = index
+        self._keep(places)
 
     def release_finished(self) -> None:
         """Give the members that have stopped their checkpoints, and go on without them."""
-        finished = np.array([member.stop_reason is not None for member in self.members])
-        if not finished.any():
+        finished = [index for index, member in enumerate(self.members) if member.stop_reason is not None]
+        if not finished:
             return
-        leaving, staying = (upload(np.flatnonzero(each), self.weights.device) for each in (finished, ~finished))
+        leaving = upload(np.array(finished), self.weights.device)
         best = self._named(*(tensor[leaving].cpu() for tensor in self._best))
-        for index, member in enumerate(compress(self.members, finished)):
-            member.model.load_state_dict({name: tensor[index : index + 1] for name, tensor in best.items()})
-        self.members = list(compress(self.members, ~finished))
+        for row, index in enumerate(finished):
+            self.members[index].model.load_state_dict({name: tensor[row : row + 1] for name, tensor in best.items()})
+        self._keep({member: index for index, member in enumerate(self.members) if member.stop_reason is None})
+
+    def _keep(self, places: dict[Member, int]) -> None:
+        """Go on with these members, each with what is now in this place."""
+        self.members = list(places)
         if self.members:
-            self.weights, self.buffers = self.weights[staying], self.buffers[staying]
-            self._mask = None if self._mask is None else self._mask[staying]
-            self._best = [tensor[staying] for tensor in self._best]
-            self._moments = [tensor[staying] for tensor in self._moments]
+            rows = upload(np.array(list(places.values())), self.weights.device)
+            self.weights, self.buffers = self.weights[rows], self.buffers[rows]
+            self._mask = None if self._mask is None else self._mask[rows]
+            self._best = [tensor[rows] for tensor in self._best]
+            self._moments = [tensor[rows] for tensor in self._moments]
             self._bind()
             self._group()
 
@@ -110,14 +124,14 @@ class Stack(Joined):
         self._parameters = [self.model.get_parameter(name) for name in self._layouts[0]]
         self._gradient = torch.empty_like(self.weights)
         self._groups = []
-        start, device = 0, self.weights.device
+        start, device, taken = 0, self.weights.device, max(member.steps for member in self.members)
         for (lr, wreg, anneals), group in groupby(member.recipe.optimiser for member in self.members):
             rows = slice(start, start := start + len(list(group)))
             flat = [tensor[rows].view(-1) for tensor in (self.weights, self._gradient, *self._moments)]
             pieces = 1 if self.weights.is_cpu else ADAM_PIECES
             size = LEAST_ADAM_PIECE * math.ceil(len(flat[0]) / pieces / LEAST_ADAM_PIECE)
             tensors = [list(tensor.split(size)) for tensor in flat]
-            steps = list(torch.full([len(tensors[0])], self.members[0].steps, dtype=torch.float32, device=device))
+            steps = list(torch.full([len(tensors[0])], taken, dtype=torch.float32, device=device))
             self._groups.append((lr, wreg, torch.full_like(steps[0], lr) if anneals else None, [*tensors, steps]))
 
 
