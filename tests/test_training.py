@@ -130,3 +130,19 @@ def test_intervals_that_share_their_warm_up_train_as_they_do_alone(name, setting
         for part, values in one.history_.items():
             np.testing.assert_allclose(other.history_[part], values, rtol=1e-5)
         np.testing.assert_allclose(other.score_samples(X + 0.01), one.score_samples(X + 0.01), rtol=1e-4)
+
+
+@pytest.mark.parametrize("size", [3, 80, 200])
+def test_a_replay_overwrites_only_what_is_no_longer_needed(size):
+    x = torch.zeros(2, size, size)
+
+    def kernels():
+        y = (x + 1) * (kept := x * 2)
+        y = y + y.mT  # it reads other places than it writes
+        y = (y * y[:, :1]).clamp(-9, 9) - kept
+        return torch.cat([y.relu_(), y.sum(-2, keepdim=True)], 1)
+
+    result, replay = tape.record(kernels)
+    x.copy_(torch.from_numpy(np.random.default_rng(0).normal(size=x.shape)))
+    replay()
+    np.testing.assert_allclose(result, kernels(), rtol=1e-4, atol=1e-4)

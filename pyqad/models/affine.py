@@ -96,16 +96,20 @@ def _moments(x: Tensor) -> tuple[Tensor, Tensor]:
     return mean, ((centred * centred).mean(2, keepdim=True) + 1e-5).log() / 2
 
 
+def _shifted_and_scaled(x: Tensor, shift: Tensor, bits: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """(x + shift) · 2^bits, that scale, and the bits within their bounds."""
+    bounded = bits.clamp(-MAX_SCALE_BITS, MAX_SCALE_BITS)
+    scale = bounded.exp2()
+    return (x + shift).mul_(scale), scale, bounded
+
+
 class _ShiftAndScale(torch.autograd.Function):
     """(x + shift) · 2^bits and the sum of the bits. Autograd's own gradient would take twice as many kernels."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, shift: Tensor, bits: Tensor) -> tuple[Tensor, Tensor]:
-        bounded = bits.clamp(-MAX_SCALE_BITS, MAX_SCALE_BITS)
-        scale = bounded.exp2()
-        z = (x + shift) * scale
-        if ctx is not None:
-            ctx.save_for_backward(z, scale, bounded)
+        z, scale, bounded = _shifted_and_scaled(x, shift, bits)
+        ctx.save_for_backward(z, scale, bounded)
         return z, bounded.sum(1)
 
     @staticmethod
@@ -127,9 +131,11 @@ class ShiftAndScale(nn.Module):
             self.gain = nn.Parameter(torch.ones(1, squashed_outputs, 1))
 
     def forward(self, x: Tensor, given: Tensor, log_determinant: Tensor) -> tuple[Tensor, Tensor]:
-        # Going through autograd would slow the scoring of a single row.
-        compute = _ShiftAndScale.apply if torch.is_grad_enabled() else partial(_ShiftAndScale.forward, None)
-        z, total_bits = compute(x, *self._coefficients(given))
+        if torch.is_grad_enabled():
+            z, total_bits = _ShiftAndScale.apply(x, *self._coefficients(given))
+        else:  # going through autograd would slow the scoring of a single row
+            z, _, bounded = _shifted_and_scaled(x, *self._coefficients(given))
+            total_bits = bounded.sum(1)
         return z, torch.add(log_determinant, total_bits, alpha=math.log(2))
 
     def invert(self, z: Tensor, given: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ from torch import Tensor
 
 # Below these sizes PyTorch's threads gain nothing, so NumPy's single one loses nothing.
 SMALL_PRODUCTS, SMALL_ELEMENTS = 1_000_000, 32_768
+SMALL_BROADCAST = 4096  # NumPy's loop is the slower one where an operand is repeated
 # With AVX-512, OpenBLAS has kernels for small matrices that are twice as fast as its others. A product with a
 # transposed right factor, as every weight's gradient is, gets them only if its result has at most so many elements.
 SMALL_KERNEL_CORES, SMALL_KERNEL_RESULT = {"SkylakeX", "Cooperlake", "SapphireRapids"}, 1200
@@ -43,15 +44,19 @@ def numpy_call(name: str, args: list[Any], out: Tensor) -> Call | None:
         return None
     if name in ("bmm", "baddbmm"):
         return _product(*args[::-1], out=out)
-    if out.numel() > SMALL_ELEMENTS or not out.ndim:
+    if out.numel() > SMALL_ELEMENTS:
         return None
-    arrays = [each.numpy() if isinstance(each, Tensor) else each for each in args]
-    if name in UFUNCS:
-        return partial(UFUNCS[name], *(np.asarray(each, out.numpy().dtype) for each in arrays), out.numpy())
-    if name == "sum" and len(args) > 1 and args[0].ndim == 3 and args[1] in ([1], [2]):
-        ones = out.new_ones(args[0].shape[args[1][0]]).numpy()
-        factors = (ones, arrays[0]) if args[1] == [1] else (arrays[0], ones)
-        return partial(np.matmul, *factors, out.view(len(out), -1).numpy()) if _is_plain(args[0]) else None
+    target = out.numpy()
+    if name == "cat" and len(args) == 2 and all(each.dtype == out.dtype and each.ndim == out.ndim for each in args[0]):
+        return partial(np.concatenate, [each.numpy() for each in args[0]], args[1], target)
+    if name == "sum" and len(args) > 1 and args[0].ndim == 3 and args[1] in ([1], [-2], [2]) and _is_plain(args[0]):
+        x, ones = args[0].numpy(), np.ones(args[0].shape[args[1][0]], target.dtype)
+        return partial(np.matmul, *((x, ones) if args[1] == [2] else (ones, x)), out.view(len(out), -1).numpy())
+    if name == "relu" and out.numel() <= SMALL_BROADCAST:
+        return partial(np.maximum, args[0].numpy(), np.zeros_like(target), out=target)
+    if name in UFUNCS and (out.numel() <= SMALL_BROADCAST or all(each.shape == out.shape for each in tensors)):
+        arrays = (each.numpy() if isinstance(each, Tensor) else np.asarray(each, target.dtype) for each in args)
+        return partial(UFUNCS[name], *arrays, target)
     return None
 
 

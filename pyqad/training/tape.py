@@ -125,15 +125,29 @@ def _bound_calls(recorder: Recorder) -> Iterator[Callable[[], object]]:
     free: dict[int, list[torch.UntypedStorage]] = defaultdict(list)
     tensors: dict[Slot, Tensor] = {}
     for index, kernel in enumerate(recorder.kernels):
+        ending = {number for number in kernel.storages - lasting if last_use[number] == index}
+        if (dying := _overwritable(kernel, ending, recorder.sizes)) is not None and kernel.results[
+            0
+        ].storage not in memory:
+            memory[kernel.results[0].storage] = memory[dying]
+            ending.remove(dying)
         for number in {slot.storage for slot in kernel.results} - memory.keys():
             spare = free[size := recorder.sizes[number]]
             memory[number] = spare.pop() if spare else torch.empty(size, dtype=torch.uint8).untyped_storage()
         kwargs = {name: _bound(value, memory, tensors) for name, value in kernel.kwargs.items()}
         args, results = _bound([kernel.args, kernel.results], memory, tensors)
         yield _call(kernel.operator, args, kwargs, results)
-        for number in kernel.storages - lasting:
-            if last_use[number] == index:
-                free[recorder.sizes[number]].append(memory[number])
+        for number in ending:
+            free[recorder.sizes[number]].append(memory[number])
+
+
+def _overwritable(kernel: Kernel, ending: set[int], sizes: list[int]) -> int | None:
+    """A storage that an elementwise kernel is the last to read, and only where it writes. It is in the cache now."""
+    if torch.Tag.pointwise not in kernel.operator.tags or len(kernel.results) != 1:
+        return None
+    result, slots = kernel.results[0], [each for each in kernel.args if isinstance(each, Slot)]
+    same = {slot.storage for slot in slots if slot[1:] == result[1:] and sizes[slot.storage] == sizes[result.storage]}
+    return min((same & ending) - {slot.storage for slot in slots if slot[1:] != result[1:]}, default=None)
 
 
 def _bound(value: Any, memory: dict[int, torch.UntypedStorage], tensors: dict[Slot, Tensor]) -> Any:
@@ -150,10 +164,11 @@ def _bound(value: Any, memory: dict[int, torch.UntypedStorage], tensors: dict[Sl
 def _call(operator: OpOverload, args: list[Any], kwargs: dict[str, Any], results: list[Tensor]) -> Callable[[], object]:
     name = operator.overloadpacket.__name__
     if not results:
-        if name in METHODS:
-            return partial(getattr(args[0], name), *args[1:], **kwargs)
         if name == "_foreach_add_" and len(args[0]) == 1 and not isinstance(args[1], list):  # Adam counts its steps
-            return partial(args[0][0].add_, *args[1:], **kwargs)
+            name, args = "add_", [args[0][0], *args[1:]]
+        if name in METHODS:
+            in_numpy = None if kwargs else numpy_call(name.removesuffix("_"), args, args[0])
+            return in_numpy or partial(getattr(args[0], name), *args[1:], **kwargs)
         return partial(operator, *args, **kwargs)
     if name in ("_to_copy", "clone"):  # their own overloads would allocate first
         return partial(results[0].copy_, args[0])
