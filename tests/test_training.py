@@ -1,6 +1,9 @@
 """The machinery that makes training fast, against plain references."""
 
 import gc
+import subprocess
+import sys
+import threading
 import weakref
 from types import SimpleNamespace
 
@@ -12,7 +15,7 @@ from scipy import stats
 
 import pyqad
 from pyqad.models import affine, layers
-from pyqad.training import batches, cpu, lanes, loop, tape
+from pyqad.training import batches, cpu, lanes, loop, tape, threads
 from pyqad.warping import WarpedScaler
 
 
@@ -146,3 +149,45 @@ def test_a_replay_overwrites_only_what_is_no_longer_needed(size):
     x.copy_(torch.from_numpy(np.random.default_rng(0).normal(size=x.shape)))
     replay()
     np.testing.assert_allclose(result, kernels(), rtol=1e-4, atol=1e-4)
+
+
+def test_a_default_fit_and_its_scores_need_no_slow_import(tmp_path):
+    np.savetxt(tmp_path / "rows.csv", banana(60), delimiter=",")
+    code = """import sys; from pyqad.cli import main
+assert main(["fit", "rows.csv", "-o", "model.h5"]) == main(["score", "model.h5", "rows.csv", "-o", "scores.csv"]) == 0
+print(*{"sympy", "torch._dynamo", "scipy.stats", "scipy.optimize", "sklearn.ensemble"} & sys.modules.keys(), "end")"""
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True).splitlines()[-1] == "end"
+
+
+@pytest.fixture
+def three_threads():
+    before = torch.get_num_threads()
+    torch.set_num_threads(3)
+    yield
+    torch.set_num_threads(before)
+
+
+@pytest.mark.parametrize("name", ["auto", "maf", "ffjord", "cellnet"])
+def test_several_threads_give_the_scores_of_one(name, three_threads, monkeypatch):
+    detector = pyqad.AutoDetector(max_iter=9, random_state=0) if name == "auto" else make(name, max_iter=9)
+    detector.fit(banana(300))
+    monkeypatch.setattr("pyqad.detectors.scorer.rows_per_chunk", lambda *_: 500)
+    X = banana(3100, 1)
+    with torch.autocast("cpu"):
+        scores = detector.score_samples(X)
+    assert torch.get_num_threads() == 3
+    torch.set_num_threads(1)
+    np.testing.assert_allclose(scores, detector.score_samples(X), rtol=1e-4, atol=1e-4)
+
+
+def test_parts_run_side_by_side_on_one_thread_each_and_an_error_frees_the_cores(three_threads):
+    with pytest.raises(ZeroDivisionError):
+        threads.map_on_cores(lambda part: 1 / part, [1, 0, 2])
+    meeting = threading.Barrier(3, timeout=30)
+
+    def meet(part):
+        meeting.wait()
+        return part, torch.get_num_threads(), threads.map_on_cores(abs, [-1, -2])
+
+    assert threads.map_on_cores(meet, "abc") == [(part, 1, [1, 2]) for part in "abc"]
+    assert torch.get_num_threads() == 3

@@ -21,10 +21,12 @@ from pyqad.errors import FitError
 from pyqad.protocol import Outcome, Space, Stacking, attempt, fit_each
 from pyqad.scaling import thin
 from pyqad.sklearn_private import COUNT, COUNT_OR_ZERO
+from pyqad.training.threads import map_on_cores, usable_threads
 
 MAX_LABELS = 10_000
 FEW_ROWS = 20  # so few validation rows cannot stand for the normal ones
 CHUNK_CELLS = 500_000
+ROWS_PER_THREAD = 1000  # fewer would not repay a thread
 # A row is never its own neighbour, and the flow has a minor say. So the score favours a training row only once
 # the flow has drawn it this often, or less often in a table with more columns than this.
 VISITS, WIDE_TABLE = 20, 25
@@ -208,8 +210,10 @@ class AutoDetector(ValidatingDetector):
         return [each.learn_anomalies(self.anomalies_) for each in others] if hasattr(self, "anomalies_") else others
 
     def _score_rows(self, X: NDArray) -> NDArray:
-        parts = np.array_split(X, min(len(X), 1 + len(X) * max(X.shape[1], 32) // CHUNK_CELLS))
-        return -np.concatenate([self._weigh(self.evidence_.terms(part)) for part in parts])
+        threads = max(1, min(usable_threads(), len(X) // ROWS_PER_THREAD))
+        rounds = 1 + len(X) * max(X.shape[1], 32) // (threads * CHUNK_CELLS)
+        parts = np.array_split(X, min(len(X), threads * rounds))
+        return -np.concatenate(map_on_cores(lambda part: self._weigh(self.evidence_.terms(part)), parts))
 
     def _weigh(self, terms: NDArray) -> NDArray:
         """The anomaly score. Beyond the edge of the normal rows, labels can raise it but never lower it."""

@@ -37,6 +37,8 @@ class ScaledRows:
 class Baseline(OutlierDetector, ABC):
     """A classical detector. It standardises the columns, and trains on all of its rows."""
 
+    _takes_stopping_rows = False
+
     @staticmethod
     def fit_stack(detectors: Sequence[Baseline], Xs: Sequence[Any], X_vals: Sequence[Any]) -> list[Outcome]:
         """Fit each detector on its table. Those on the same table share its scaling and its neighbour search."""

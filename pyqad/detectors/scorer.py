@@ -26,6 +26,7 @@ from pyqad.training.devices import (
 from pyqad.training.loop import score_in_chunks
 from pyqad.training.members import Shape
 from pyqad.training.stack import Joined
+from pyqad.training.threads import map_on_cores
 
 # A call with this few rows is scored in float64. That costs no more, and a row's score is then the same to the last
 # digits whatever the other rows are.
@@ -92,20 +93,31 @@ class Scorer:
     ) -> NDArray:
         """2 × rows: the scores of `function` on the scaled rows, and what brings a density's to the units of `X`."""
         parts = np.empty((2, len(X)))
-        with scoring_state():
-            for part in self.chunks(len(X), device):
-                columns, parts[1, part] = self._columns(X[part], dtype)
-                parts[0, part] = function(columns.to(device)).cpu().numpy()[0]
+
+        def fill(part: slice) -> None:
+            columns, parts[1, part] = self._columns(X[part], dtype)
+            parts[0, part] = function(columns.to(device)).cpu().numpy()[0]
+
+        self._in_chunks(fill, len(X), device)
         return parts
 
     def per_cell(self, method: str, X: NDArray) -> NDArray:
         """Rows × features, from a method of the model that gives a number for each cell."""
         dtype, device = torch.float64 if len(X) <= PRECISE_ROWS else self.dtype, self._device_for(X)
         function, cells = getattr(self._model(dtype, device), method), np.empty(X.shape)
-        with scoring_state():
-            for part in self.chunks(len(X), device):
-                cells[part] = function(self._columns(X[part], dtype)[0].to(device))[0].T.cpu().numpy()
+
+        def fill(part: slice) -> None:
+            cells[part] = function(self._columns(X[part], dtype)[0].to(device))[0].T.cpu().numpy()
+
+        self._in_chunks(fill, len(X), device)
         return cells
+
+    def _in_chunks(self, fill: Callable[[slice], None], rows: int, device: torch.device) -> None:
+        def score(part: slice) -> None:
+            with scoring_state():
+                fill(part)
+
+        list((map_on_cores if device.type == "cpu" else map)(score, list(self.chunks(rows, device))))
 
     def chunks(self, rows: int, device: torch.device = CPU) -> Iterator[slice]:
         size = min(rows_per_chunk(self.footprint, 1, device), 1 + GPU_CELLS // self.shape.features)

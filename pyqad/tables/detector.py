@@ -214,9 +214,7 @@ class TableDetector(ValidatingDetector):
         rows, measured = rows[normal], self._measured()
         self.wander_ = rows[:0] if times is None else periods.wander(rows, times, measured)
         self.usual_, self.baseline_ = Usual.fit(rows, ~measured), Baseline.fit(rows, ~measured)
-        from pyqad.detectors import baselines  # slow to import, and not needed for scoring
-
-        most_stopping = 0 if isinstance(detector, baselines.Baseline) else MOST_STOPPING_ROWS
+        most_stopping = MOST_STOPPING_ROWS if getattr(detector, "_takes_stopping_rows", True) else 0
         partition = self._partition(rows, held_out, times if groups is None else groups, most_stopping)
         return partition, self._job(detector, partition.train, partition.stopping if len(partition.stopping) else None)
 

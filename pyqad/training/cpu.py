@@ -1,7 +1,7 @@
 """Getting a CPU's full speed."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache, partial
 from typing import Any
 
@@ -27,10 +27,14 @@ def fast_arithmetic() -> Iterator[None]:
     was_flushing = (torch.tensor(1e-30, dtype=torch.float32) * 1e-10).item() == 0
     torch.set_flush_denormal(True)
     try:
-        with _openblas().limit(limits=1), np.errstate(all="ignore"):
+        with single_threaded_numpy(), np.errstate(all="ignore"):
             yield
     finally:
         torch.set_flush_denormal(was_flushing)
+
+
+def single_threaded_numpy() -> AbstractContextManager[object]:
+    return _openblas().limit(limits=1)
 
 
 def numpy_call(name: str, args: list[Any], out: Tensor) -> Call | None:

@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Container, Sequence
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,6 +18,19 @@ from pyqad.training.members import Member, Shape
 # On a GPU, the fused Adam gives each 65,536 weights of a tensor to one block of threads. Cutting a small buffer into
 # pieces spreads it over more blocks. One launch takes up to 36 tensors.
 ADAM_PIECES, LEAST_ADAM_PIECE = 32, 2048
+
+
+class _Seed(torch.autograd.Function):
+    """A number whose gradient is `weights`. Passing those to autograd would import SymPy, which takes half a second."""
+
+    @staticmethod
+    def forward(ctx: Any, scores: Tensor, weights: Tensor) -> Tensor:
+        ctx.save_for_backward(weights)
+        return scores[0, 0]
+
+    @staticmethod
+    def backward(ctx: Any, _: Tensor) -> tuple[Tensor, None]:
+        return ctx.saved_tensors[0], None
 
 
 class Joined:
@@ -62,7 +76,7 @@ class Stack(Joined):
 
     def add_gradient(self, scores: Tensor, row_weights: Tensor, *, first: bool) -> None:
         """Take the gradient of the weighted sum of `scores`. Unless `first`, add it to the one at hand."""
-        gradients = torch.autograd.grad(scores, self._parameters, row_weights)
+        gradients = torch.autograd.grad(_Seed.apply(scores, row_weights), self._parameters)
         if first:
             _flatten(gradients, out=self._gradient)
         else:

@@ -136,7 +136,8 @@ def _bound_calls(recorder: Recorder) -> Iterator[Callable[[], object]]:
             memory[number] = spare.pop() if spare else torch.empty(size, dtype=torch.uint8).untyped_storage()
         kwargs = {name: _bound(value, memory, tensors) for name, value in kernel.kwargs.items()}
         args, results = _bound([kernel.args, kernel.results], memory, tensors)
-        yield _call(kernel.operator, args, kwargs, results)
+        if not (results and ending.issuperset(slot.storage for slot in kernel.results)):  # or nothing reads them
+            yield _call(kernel.operator, args, kwargs, results)
         for number in ending:
             free[recorder.sizes[number]].append(memory[number])
 
