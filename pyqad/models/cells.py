@@ -4,7 +4,7 @@ A number arrives scaled, and a category as `STEP` times its place in the order o
 that are too rare to learn. `MISSING` marks a missing cell of either kind.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -155,8 +155,8 @@ class Conditionals(Model):
         known = (x > 0.9 * MISSING).to(x.dtype)
         return torch.cat([x[:, : self.numbers], (x[:, self.numbers :] / STEP).round()], 1) * known, known
 
-    def _hidden(self, x: Tensor, shown: Tensor) -> Tensor:
-        """(members, columns, rows, hdim): what the other cells say about each cell."""
+    def _hidden(self, x: Tensor, shown: Tensor) -> Sequence[Tensor]:
+        """(members, columns, rows, hdim): what the other cells say about the numbers, and about each head's cells."""
         parts = []
         if self.numbers:
             hinged = torch.maximum(x[:, : self.numbers, :, None].clamp(max=6), self.hinges) - self.hinges.clamp(min=0)
@@ -168,11 +168,13 @@ class Conditionals(Model):
             parts.append(self.embeddings.reshape(-1, hdim).index_select(0, index.flatten()).view(*index.shape, hdim))
         embedded = torch.cat(parts, 1) * shown[..., None]
         mixed = torch.bmm(self.gates, embedded.flatten(2)).view_as(embedded) + self.shifts
-        return mixed + self.hidden(mixed.relu()).relu_()
+        # The gradient of a slice, or of a view that is changed in place, would take a copy of the whole.
+        groups = [self.numbers, *(head.get_parameter("weight").shape[1] for head in self.heads)]
+        return self.hidden(mixed.relu()).relu().add(mixed).split_with_sizes(groups, 1)
 
-    def _mixture(self, x: Tensor, shown: Tensor, hidden: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _mixture(self, x: Tensor, shown: Tensor, hidden: Sequence[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
         """(members, numbers, components, rows): the log-weights, middles and scales of logistic distributions."""
-        logits, middles, log_scales = self.mixtures.transposed(hidden[:, : self.numbers]).chunk(3, 2)
+        logits, middles, log_scales = self.mixtures.transposed(hidden[0]).chunk(3, 2)
         linear = torch.bmm(self.slopes, (x * shown)[:, : self.numbers].clamp(-6, 6))
         middles = torch.addcmul(middles, linear[:, :, None], self.follows_others)
         return logits.log_softmax(2), middles, F.hardtanh(log_scales, -8, 1).exp() + self.least_scales
@@ -183,12 +185,12 @@ class Conditionals(Model):
         top = logs.detach().amax(2, keepdim=True)
         return (logs - top).clamp(min=-60).exp().sum(2).log() + top[:, :, 0]
 
-    def _tables(self, x: Tensor, hidden: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    def _tables(self, x: Tensor, hidden: Sequence[Tensor]) -> Iterator[tuple[Tensor, Tensor]]:
         """For each group of categorical columns: the log-probabilities of its classes, and its cells' classes."""
         start = self.numbers
-        for head in self.heads:
-            columns = slice(start, start := start + head.get_parameter("weight").shape[1])
-            table, index = head(hidden[:, columns]).log_softmax(3), x[:, columns, :, None].long()
+        for head, own in zip(self.heads, hidden[1:], strict=True):
+            columns = slice(start, start := start + own.shape[1])
+            table, index = head(own).log_softmax(3), x[:, columns, :, None].long()
             yield table, index * (index < table.shape[3])
 
 
