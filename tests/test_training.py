@@ -1,5 +1,6 @@
 """The machinery that makes training fast, against plain references."""
 
+import copy
 import gc
 import subprocess
 import sys
@@ -10,7 +11,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from models import banana, make
+from models import STACKED, banana, make
 from scipy import stats
 
 import pyqad
@@ -191,3 +192,19 @@ def test_parts_run_side_by_side_on_one_thread_each_and_an_error_frees_the_cores(
 
     assert threads.map_on_cores(meet, "abc") == [(part, 1, [1, 2]) for part in "abc"]
     assert torch.get_num_threads() == 3
+
+
+@pytest.mark.parametrize("name", STACKED)
+def test_replayed_scores_are_the_models_own_and_repeat_exactly(name, three_threads, monkeypatch):
+    detector, X = make(name, max_iter=9, lr=0.01).fit(banana(200), X_val=banana(9, 2)), banana(1300, 1)
+    X[700] = 1e30
+    plain, few = detector.score_samples(X), detector.score_samples(X[698:702])
+    singly = [detector.score_samples(X[[row]])[0] for row in [698, 699, 700, 701, 698]]
+    np.testing.assert_allclose(singly[:4], few, rtol=1e-9, atol=1e-9)
+    assert singly[0] == singly[4] == copy.deepcopy(detector).score_samples(X[[698]])[0]
+    is_replayed = [each._rows == 1 for each in detector.scorer_._for_one_row.values()]
+    assert is_replayed == [not name.startswith(("ffjord", "spn-composed"))]  # their solver reads values
+
+    monkeypatch.setattr("pyqad.detectors.scorer.rows_per_chunk", lambda *_: 210)
+    monkeypatch.setattr("pyqad.detectors.scorer.REPLAYED_CHUNKS", 1)
+    np.testing.assert_allclose(detector.score_samples(X), plain, rtol=1e-3, atol=1e-3)

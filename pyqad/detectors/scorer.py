@@ -26,11 +26,13 @@ from pyqad.training.devices import (
 from pyqad.training.loop import score_in_chunks
 from pyqad.training.members import Shape
 from pyqad.training.stack import Joined
-from pyqad.training.threads import map_on_cores
+from pyqad.training.tape import Replays
+from pyqad.training.threads import map_on_cores, usable_threads
 
 # A call with this few rows is scored in float64. That costs no more, and a row's score is then the same to the last
 # digits whatever the other rows are.
 PRECISE_ROWS = 32
+REPLAYED_CHUNKS = 20  # for each thread; fewer would not repay a recording
 LOWEST_SCORE = float(np.finfo(np.float32).min)
 CPU = torch.device("cpu")
 GPU_CELLS = 20_000_000  # scaled at once for a GPU, which could take more rows than the host should hold
@@ -45,9 +47,10 @@ class Scorer:
         self.footprint = shape.architecture.footprint(shape.features)
         self.memo = Memo[NDArray]()
         self._copies: dict[tuple[torch.dtype, torch.device], Model] = {}
+        self._for_one_row: dict[str, Replays] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_copies": {}}
+        return vars(self) | {"_copies": {}, "_for_one_row": {}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, device=device_or_auto(state["device"]))
@@ -104,7 +107,7 @@ class Scorer:
     def per_cell(self, method: str, X: NDArray) -> NDArray:
         """Rows × features, from a method of the model that gives a number for each cell."""
         dtype, device = torch.float64 if len(X) <= PRECISE_ROWS else self.dtype, self._device_for(X)
-        function, cells = getattr(self._model(dtype, device), method), np.empty(X.shape)
+        function, cells = self._method(method, len(X), dtype, device), np.empty(X.shape)
 
         def fill(part: slice) -> None:
             cells[part] = function(self._columns(X[part], dtype)[0].to(device))[0].T.cpu().numpy()
@@ -120,8 +123,11 @@ class Scorer:
         list((map_on_cores if device.type == "cpu" else map)(score, list(self.chunks(rows, device))))
 
     def chunks(self, rows: int, device: torch.device = CPU) -> Iterator[slice]:
-        size = min(rows_per_chunk(self.footprint, 1, device), 1 + GPU_CELLS // self.shape.features)
+        size = self._chunk_rows(device)
         return (slice(start, start + size) for start in range(0, rows, size))
+
+    def _chunk_rows(self, device: torch.device) -> int:
+        return min(rows_per_chunk(self.footprint, 1, device), 1 + GPU_CELLS // self.shape.features)
 
     def _columns(self, X: NDArray, dtype: torch.dtype) -> tuple[Tensor, NDArray | float]:
         """The model's input, and what brings its scores to the units of `X`."""
@@ -131,7 +137,17 @@ class Scorer:
 
     def _score(self, X: NDArray, dtype: torch.dtype) -> NDArray:
         device = self._device_for(X)
-        return self.apply(self._model(dtype, device), X, dtype, device)
+        return self.apply(self._method("forward", len(X), dtype, device), X, dtype, device)
+
+    def _method(self, name: str, rows: int, dtype: torch.dtype, device: torch.device) -> Callable[[Tensor], Tensor]:
+        """The model's method, replayed where the same shape keeps coming: in a long table, or one row at a time."""
+        method = getattr(self._model(dtype, device), name)
+        if device.type != "cpu":
+            return method
+        if rows == 1:
+            return self._for_one_row.setdefault(name, Replays(method, 1))
+        size = self._chunk_rows(device)
+        return Replays(method, size) if rows >= REPLAYED_CHUNKS * usable_threads() * size else method
 
     def _device_for(self, X: NDArray) -> torch.device:
         return resolve_device(self.device, SECONDS_PER_PRODUCT * len(X) * self.footprint.products_per_row)

@@ -21,7 +21,8 @@ class Model(nn.Module):
     """Maps (members, features, rows) to (members, rows) scores, higher for more normal rows.
 
     A parameter `w` with a boolean buffer `w_mask` beside it is trained only where the mask is true. A training
-    step is recorded and replayed, so in training mode no Python code may depend on a tensor's values.
+    step is recorded and replayed, so in training mode no Python code may depend on a tensor's values. Scoring is
+    recorded too, and may read values only through `int`, `float` or `bool`, which the recorder notices.
     """
 
     couples_rows = False  # in training mode, a row's score depends on the rest of the batch

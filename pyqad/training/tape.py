@@ -1,4 +1,4 @@
-"""Recording the kernels of a training step once, and replaying them.
+"""Recording the kernels of a training step, or of a pass that scores, once, and replaying them.
 
 A small step spends most of its time around its kernels: in Python, in autograd, on views and allocations.
 A tape keeps only the kernels, each bound to fixed memory. It takes milliseconds to make and needs no
@@ -10,9 +10,11 @@ The recorded function must launch the same kernels every time, whatever its tens
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import cache, partial
+from threading import Lock
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch._ops import OpOverload
@@ -27,6 +29,7 @@ BOUND_DIRECTLY = {
 }
 METHODS = {"add_", "sub_", "mul_", "relu_", "sigmoid_", "copy_"}
 READS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+_recording = Lock()  # PyTorch notes in a global that a dispatch mode is on, and two threads could leave that set
 
 
 class Slot(NamedTuple):
@@ -92,7 +95,7 @@ class Recorder(TorchDispatchMode):
 
 def record(function: Callable[[], Tensor]) -> tuple[Tensor, Callable[[], None]]:
     """Run `function` once. Returns its result, and a faster call that computes it again in the same place."""
-    with Recorder() as recorder:
+    with _recording, Recorder() as recorder:
         result = function()
     try:
         if recorder.failure is not None:
@@ -106,6 +109,36 @@ def record(function: Callable[[], Tensor]) -> tuple[Tensor, Callable[[], None]]:
             call()
 
     return result, replay
+
+
+class Replays:
+    """Scores inputs of so many rows by replaying a function's kernels, if they allow it. Any thread may call this."""
+
+    def __init__(self, function: Callable[[Tensor], Tensor], rows: int) -> None:
+        self._function, self._rows = function, rows
+        self._idle: list[tuple[Tensor, Tensor, Callable[[], None]]] = []
+
+    def __call__(self, x: Tensor) -> Tensor:
+        if x.shape[2] != self._rows:
+            return self._function(x)
+        try:
+            tape = self._idle.pop()
+        except IndexError:
+            try:
+                # In inference mode the layers would multiply in NumPy, where the recorder cannot see it.
+                with torch.inference_mode(False), torch.no_grad():
+                    tape = (own := x.clone(), *record(partial(self._function, own)))
+            except RecordingError:
+                self._rows = 0
+                return self._function(x)
+        # A new recording is replayed too, so that the same input always gets the same rounding.
+        given, result, replay = tape
+        given.copy_(x)
+        with np.errstate(all="ignore"):
+            replay()
+        result = result.clone()
+        self._idle.append(tape)
+        return result
 
 
 @cache
