@@ -164,10 +164,11 @@ def published(load):
 
 
 def searched(load):
-    """Try 20 configurations from the whole published space, on the small sets. This wants a GPU."""
+    """Follow the thesis's recipe with 20 configurations, on the small sets."""
     small = [each for each in loda(load) if len(each.normal) < SMALL_SET_ROWS]
     for name in ("MAF", "RealNVP"):
-        yield {"datasets": small, "models": name, "intervals": "0:1", "space": "published", "samples": 20}
+        space = {name: getattr(pyqad, name).published_space | SMALLER[name]}
+        yield {"datasets": small, "models": name, "intervals": "0:1", "space": space, "samples": 20}
 
 
 def full(load):
@@ -188,5 +189,5 @@ def tuned(load):
     yield {"datasets": loda(load), "models": models, "samples": 20}
 
 
-USUAL = (oddbench, ovrbench, densities, training, intervals, labels, tuned, published)
-EXPERIMENTS = {each.__name__: each for each in (*USUAL, held_back, adbench, searched, full)}
+USUAL = (oddbench, ovrbench, densities, training, intervals, labels, tuned, published, searched)
+EXPERIMENTS = {each.__name__: each for each in (*USUAL, held_back, adbench, full)}

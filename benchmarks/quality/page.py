@@ -115,6 +115,14 @@ def beside_published(table):
     return pd.DataFrame(columns | {"Difference": gain.apply(paired)}).rename_axis("Method")
 
 
+def by_size_of_search(summaries):
+    """Compare a search of 20 configurations, and the few of the main table, with the thesis on the same sets."""
+    many = summaries["searched"]
+    few = summaries["published"].reindex_like(many)
+    tables = {"3 or 4": beside_published(few), "20": beside_published(many)}
+    return pd.concat(tables, names=["Configurations"]).reset_index(0).sort_index(kind="stable")
+
+
 TABLES = {  # by the names of their markers
     "headline": headline,
     "baselines": lambda summaries: baselines(summaries["oddbench"]),
@@ -123,6 +131,7 @@ TABLES = {  # by the names of their markers
     "training": lambda summaries: beside(summaries["training"], "MAF", "Change"),
     "intervals": lambda summaries: intervals(summaries["intervals"]),
     "published": lambda summaries: beside_published(summaries["published"]),
+    "searched": by_size_of_search,
 }
 
 

@@ -37,7 +37,7 @@ def summarise(runs, folder):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("experiments", nargs="*", help=f"any of {', '.join(EXPERIMENTS)} (default: all but the last 4)")
+    parser.add_argument("experiments", nargs="*", help=f"any of {', '.join(EXPERIMENTS)} (default: all but the last 3)")
     parser.add_argument("--data", help="a folder with OddBench, OvRBench and ADBench (default: they are downloaded)")
     parser.add_argument("--loda", help="a folder with the Loda sets (default: they are downloaded)")
     parser.add_argument("--out", type=Path, default="results/quality", help="where runs go (default: %(default)s)")
