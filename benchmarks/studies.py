@@ -9,6 +9,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from functools import partial
+from itertools import cycle, islice
 from pathlib import Path
 
 import numpy as np
@@ -95,12 +96,13 @@ def files(device, members):
         train, new, model = (Path(folder, name) for name in ("train.csv", "new.csv", "model.h5"))
         np.savetxt(train, problem.train[:10_000], "%.4f", ",")
         np.savetxt(new, problem.train[10_000:], "%.4f", ",")
-        block = new.read_bytes()
-        for name, blocks in (("auto", 1), ("maf", 1), ("maf", 100)):
-            new.write_bytes(block * blocks)
+        lines = new.read_bytes().splitlines(keepends=True)
+        for name, rows in (("auto", 10), ("auto", 100_000), ("maf", 100_000), ("maf", 3_000_000)):
+            new.write_bytes(b"".join(islice(cycle(lines), rows)))
+            model.unlink(missing_ok=True)
             subprocess.run([*COMMAND, "fit", train, "-o", model, "--model", name], check=True, capture_output=True)
             score = [*COMMAND, "score", model, new, "--device", device]
-            row(name, f"{100_000 * blocks:,}", *timed(partial(_peak_megabytes, score)))
+            row(name, f"{rows:,}", *timed(partial(_peak_megabytes, score), 5 if rows == 10 else 1))
 
 
 def _peak_megabytes(command):

@@ -67,11 +67,13 @@ def _ranked(group: pd.DataFrame) -> dict[str, list[str]]:
 def _ensembles(group: pd.DataFrame, arrays: dict[str, dict[str, NDArray]], stored: pd.DataFrame) -> Iterator[Record]:
     shared = group[SHARED].iloc[:1].to_dict("records")[0]
     shared["modelname"] += ENSEMBLE_SUFFIX
+    # A lookup in a frame would take longer than all the rest of an ensemble.
+    costs = dict(zip(group.index, group[["npars", *TIME_COLUMNS]].fillna(0).to_numpy(float), strict=True))
     for (criterion, ranked), size, method in product(_ranked(group).items(), SIZES, METHODS):
         config = {"criterion": criterion, "size": size, "method": method}
         identity, members = Identity(config=config, definition="", **shared), ranked[:size]
-        earlier = stored.loc[identity.run_id] if identity.run_id in stored.index else None
-        if earlier is not None and earlier["members"] == digest(members):
+        is_stored = identity.run_id in stored.index
+        if is_stored and stored.at[identity.run_id, "members"] == digest(members):
             continue
         parts = {}
         for part in PARTS:
@@ -80,7 +82,7 @@ def _ensembles(group: pd.DataFrame, arrays: dict[str, dict[str, NDArray]], store
                 raise ValueError(f"the runs of {identity.modelname} on {identity.dataset} are of different splits")
             scores = METHODS[method]([arrays[run][f"{part}_scores"] for run in members], 0)
             parts[part] = Scored(scores, labels[0], 0.0)
-        fit_t, *eval_t = group.loc[members, list(TIME_COLUMNS)].sum()
+        weights, fit_t, *eval_t = np.sum([costs[run] for run in members], 0)
         yield scored_record(
             identity,
             parts,
@@ -88,7 +90,7 @@ def _ensembles(group: pd.DataFrame, arrays: dict[str, dict[str, NDArray]], store
             fit_t=0.0,
             fs_fit_t=fit_t,
             fs_eval_t=sum(eval_t),
-            npars=int(group.loc[members, "npars"].sum()),
+            npars=int(weights),
             members=digest(members),
-            retries=0 if earlier is None else int(earlier["retries"]) + 1,  # so that it replaces the earlier record
+            retries=int(stored.at[identity.run_id, "retries"]) + 1 if is_stored else 0,  # it replaces the earlier one
         )
