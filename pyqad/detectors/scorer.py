@@ -120,7 +120,12 @@ class Scorer:
             with scoring_state():
                 fill(part)
 
-        list((map_on_cores if device.type == "cpu" else map)(score, list(self.chunks(rows, device))))
+        parts = list(self.chunks(rows, device))
+        if device.type == "cpu":
+            map_on_cores(score, parts)
+        else:
+            for part in parts:
+                score(part)
 
     def chunks(self, rows: int, device: torch.device = CPU) -> Iterator[slice]:
         size = self._chunk_rows(device)
@@ -141,13 +146,15 @@ class Scorer:
 
     def _method(self, name: str, rows: int, dtype: torch.dtype, device: torch.device) -> Callable[[Tensor], Tensor]:
         """The model's method, replayed where the same shape keeps coming: in a long table, or one row at a time."""
-        method = getattr(self._model(dtype, device), name)
+        method = getattr(model := self._model(dtype, device), name)
         if device.type != "cpu":
             return method
         if rows == 1:
             return self._for_one_row.setdefault(name, Replays(method, 1))
         size = self._chunk_rows(device)
-        return Replays(method, size) if rows >= REPLAYED_CHUNKS * usable_threads() * size else method
+        # A failed recording would cost every call on a long table a chunk for each thread.
+        pays = rows >= REPLAYED_CHUNKS * usable_threads() * size and not model.reads_values
+        return Replays(method, size) if pays else method
 
     def _device_for(self, X: NDArray) -> torch.device:
         return resolve_device(self.device, SECONDS_PER_PRODUCT * len(X) * self.footprint.products_per_row)

@@ -133,7 +133,7 @@ class ShiftAndScale(nn.Module):
     def forward(self, x: Tensor, given: Tensor, log_determinant: Tensor) -> tuple[Tensor, Tensor]:
         if torch.is_grad_enabled():
             z, total_bits = _ShiftAndScale.apply(x, *self._coefficients(given))
-        else:  # going through autograd would slow the scoring of a single row
+        else:  # going through autograd would slow the scoring of a few rows
             z, _, bounded = _shifted_and_scaled(x, *self._coefficients(given))
             total_bits = bounded.sum(1)
         return z, torch.add(log_determinant, total_bits, alpha=math.log(2))

@@ -26,6 +26,7 @@ class Model(nn.Module):
     """
 
     couples_rows = False  # in training mode, a row's score depends on the rest of the batch
+    reads_values = False  # in scoring, which therefore cannot be replayed
     needs_probe = False  # training should call `estimate`
 
     def estimate(self, x: Tensor, probe: Tensor) -> Tensor:

@@ -202,6 +202,7 @@ class Circuit(Density):
         super().__init__()
         self.registered = nn.ModuleList(units)
         self.units = list(units)
+        self.reads_values = any(unit.flow.reads_values for unit in units if isinstance(unit, FlowUnit))
         self.couples_rows = any(unit.flow.couples_rows for unit in units if isinstance(unit, FlowUnit))
 
     def forward(self, x: Tensor) -> Tensor:

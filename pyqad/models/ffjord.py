@@ -87,6 +87,7 @@ def _deep_trace(weights: list[Tensor], slopes: list[Tensor]) -> Tensor:
 
 
 class ContinuousFlow(Flow):
+    reads_values = True
     grid_steps: Tensor
 
     def __init__(self, blocks: list[Field], max_steps: int, *, hutchinson: bool) -> None:

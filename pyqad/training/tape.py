@@ -159,14 +159,13 @@ def _bound_calls(recorder: Recorder) -> Iterator[Callable[[], object]]:
     tensors: dict[Slot, Tensor] = {}
     for index, kernel in enumerate(recorder.kernels):
         ending = {number for number in kernel.storages - lasting if last_use[number] == index}
-        if (dying := _overwritable(kernel, ending, recorder.sizes)) is not None and kernel.results[
-            0
-        ].storage not in memory:
-            memory[kernel.results[0].storage] = memory[dying]
-            ending.remove(dying)
         for number in {slot.storage for slot in kernel.results} - memory.keys():
-            spare = free[size := recorder.sizes[number]]
-            memory[number] = spare.pop() if spare else torch.empty(size, dtype=torch.uint8).untyped_storage()
+            if (dying := _overwritable(kernel, ending, recorder.sizes)) is not None:
+                memory[number] = memory[dying]
+                ending.remove(dying)
+            else:
+                spare = free[size := recorder.sizes[number]]
+                memory[number] = spare.pop() if spare else torch.empty(size, dtype=torch.uint8).untyped_storage()
         kwargs = {name: _bound(value, memory, tensors) for name, value in kernel.kwargs.items()}
         args, results = _bound([kernel.args, kernel.results], memory, tensors)
         if not (results and ending.issuperset(slot.storage for slot in kernel.results)):  # or nothing reads them
